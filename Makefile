@@ -1,0 +1,44 @@
+# Needs only python3 and make. Everything else is installed under .tools/ and .venv/.
+export AWS_EC2_METADATA_DISABLED := true
+export SAM_CLI_TELEMETRY := 0
+
+UV := .tools/bootstrap/bin/uv
+PYTHON := .tools/python/bin/python3.13
+SAM := .tools/sam/bin/sam
+BIN := .venv/bin
+
+.PHONY: install demo test lint bench
+
+install: .venv/.synced
+
+demo: install
+	$(BIN)/spotkeeper demo
+
+test: install
+	$(BIN)/pytest -q
+
+bench: install
+	$(BIN)/python -m bench
+
+lint: install $(SAM)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(SAM) validate --lint --region us-east-1
+
+$(UV):
+	python3 -m venv .tools/bootstrap
+	.tools/bootstrap/bin/pip install --quiet --disable-pip-version-check uv py-rattler
+
+$(PYTHON): | $(UV)
+	.tools/bootstrap/bin/python scripts/install_python.py "$(CURDIR)/.tools/python"
+
+.venv/.synced: pyproject.toml uv.lock | $(PYTHON)
+	$(UV) sync --quiet --locked --all-extras --compile-bytecode --python $(PYTHON)
+	touch $@
+
+# The SAM CLI pins a pydantic that the Kubernetes client refuses, so it lives apart.
+$(SAM): | $(PYTHON)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .tools/sam
+	$(UV) pip install --quiet --python .tools/sam aws-sam-cli

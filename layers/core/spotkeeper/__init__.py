@@ -1,0 +1,1 @@
+"""Makes spot nodes safe for Kubernetes."""

@@ -1,0 +1,28 @@
+"""The commands, and how their errors reach the terminal."""
+
+import sys
+
+import typer
+
+from spotkeeper.errors import SpotkeeperError
+
+app = typer.Typer(
+    help="Makes spot nodes safe for Kubernetes.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def root() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except SpotkeeperError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(1)

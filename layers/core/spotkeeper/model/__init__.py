@@ -1,0 +1,1 @@
+"""Frozen values that every layer shares. Times are seconds since the epoch."""

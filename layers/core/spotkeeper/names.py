@@ -1,0 +1,21 @@
+"""Tags and labels that more than one part of spotkeeper reads or writes."""
+
+PREFIX = "spotkeeper.io/"
+
+# On groups, and on the instances that we launch. IAM refuses changes to anything without it.
+MANAGED_TAG = PREFIX + "managed"
+# On instances: these say whose an instance is while it is outside its group.
+POOL_TAG = PREFIX + "pool"
+CLUSTER_TAG = PREFIX + "cluster"
+PURCHASE_TAG = PREFIX + "purchase"
+
+# On nodes.
+CAPACITY_TYPE_LABEL = PREFIX + "capacity-type"
+INSTANCE_ID_LABEL = PREFIX + "instance-id"
+DRAINING = PREFIX + "draining"  # both a label, to select by, and the key of our taint
+ORDER_ANNOTATION = PREFIX + "drain-order"
+PROGRESS_ANNOTATION = PREFIX + "drain-progress"
+
+# The Kubernetes group of the functions' access entries, and the secret that holds a kubeconfig.
+KUBERNETES_GROUP = "spotkeeper"
+KUBECONFIG_SECRET = "spotkeeper/kubeconfig/{cluster}"

@@ -1,0 +1,1 @@
+"""Read the world, ask the policy, take one repeatable step."""
