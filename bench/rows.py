@@ -1,0 +1,16 @@
+"""What every benchmark returns."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measure: a sample for each repeat, ours and the peer's. Lower is better."""
+
+    measure: str
+    unit: str
+    ours: list[float]
+    peer: list[float] = field(default_factory=list)
+    peer_name: str = ""
+    target: str = ""
+    met: bool | None = None
