@@ -1,0 +1,93 @@
+"""A workload's share of pods on spot: the words that declare it, and the marks on its pods and nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.model.base import Market, Value
+from spotkeeper.names import CAPACITY_TYPE_LABEL, PREFIX
+
+# On pod templates.
+SPOT_PERCENT = PREFIX + "spot-percent"
+MIN_ON_DEMAND = PREFIX + "min-on-demand"
+# On pods: the side that a pod is counted on, its turn in a scale-down, and the side that it is moving to.
+SIDE_LABEL = PREFIX + "side"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+MOVING = PREFIX + "moving"
+
+# How nodes name their market. The first of these labels that a node has decides.
+MARKET_LABELS: dict[str, dict[str, Market]] = {
+    CAPACITY_TYPE_LABEL: {"spot": Market.SPOT, "on-demand": Market.ON_DEMAND},
+    "eks.amazonaws.com/capacityType": {"SPOT": Market.SPOT, "ON_DEMAND": Market.ON_DEMAND},
+    "karpenter.sh/capacity-type": {
+        "spot": Market.SPOT,
+        "on-demand": Market.ON_DEMAND,
+        "reserved": Market.ON_DEMAND,
+    },
+}
+
+
+def market_of(labels: Mapping[str, str]) -> Market | None:
+    """A node's market, or None where it is unknown."""
+    return next((values.get(labels[key]) for key, values in MARKET_LABELS.items() if key in labels), None)
+
+
+def side_key(market: Market) -> str:
+    """A label that only this market's nodes have."""
+    return PREFIX + market
+
+
+def side_labels(market: Market | None) -> dict[str, str | None]:
+    return {side_key(each): "true" if each is market else None for each in Market}
+
+
+def capacity_labels(market: Market) -> dict[str, str | None]:
+    """The labels of a merge patch that tells a node its market."""
+    return {CAPACITY_TYPE_LABEL: market, **side_labels(market)}
+
+
+class BadShare(SpotkeeperError):
+    """A share that is declared wrongly, or on a pod that cannot have one."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    spot_percent: int
+    min_on_demand: int = 0
+
+
+@dataclass(frozen=True)
+class Census:
+    """A revision's live pods on each side, and the ranks that they hold."""
+
+    spot: int = 0
+    on_demand: int = 0
+    ranks: frozenset[int] = frozenset()
+
+    @property
+    def total(self) -> int:
+        return self.spot + self.on_demand
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a pod belongs. Ranks count from 1, and a scale-down removes the highest first."""
+
+    side: Market
+    rank: int | None = None
+
+
+class Share(Value):
+    """One workload, declared against actual. `spot_percent` is None where the declaration is bad."""
+
+    namespace: str
+    kind: str
+    name: str
+    spot_percent: int | None
+    min_on_demand: int
+    spot_target: int
+    on_demand_target: int
+    spot: int
+    on_demand: int
+    unknown: int  # not scheduled yet, or on a node of no known market
+    note: str = ""  # why actual differs from declared
