@@ -6,7 +6,11 @@ to read kubeconfigs (see `kubeconfig`). Requests go through urllib3, which botoc
 
 import ssl
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy
 from enum import StrEnum
+from functools import partial
+from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
@@ -16,7 +20,10 @@ from spotkeeper.errors import SpotkeeperError
 from spotkeeper.model.base import Json
 
 CONNECTIONS = 32  # EKS gives a caller that is no service account 49 seats
+MAX_WATCHES = 400  # each takes a socket and a thread, and a Lambda function has 1,024 of either
+WATCH_SECONDS = 20  # bounds how long a connection that died in silence goes unnoticed
 PAGE_SIZE = 500
+JSON = "application/json"
 TIMEOUT = urllib3.Timeout(connect=2, read=10)
 # One quick second try covers a kept-alive connection that the server has closed. Callers loop for more.
 RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
@@ -29,6 +36,11 @@ class ClusterError(SpotkeeperError):
         super().__init__(message)
         self.status = status
         self.body = body or {}
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may succeed in a moment. After a 401 the token may have been renewed."""
+        return self.status in (0, 401, 409, 410, 429) or self.status >= 500
 
 
 class Patch(StrEnum):
@@ -52,8 +64,10 @@ class Api:
     ) -> None:
         self.server = server.rstrip("/")
         self._authorization = authorization
-        options: Json = {"maxsize": CONNECTIONS, "ssl_context": tls, "server_hostname": server_name}
-        self._pool = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+        self._timeout = TIMEOUT
+        manager = partial(urllib3.ProxyManager, proxy) if proxy else partial(urllib3.PoolManager)
+        self._pool = manager(maxsize=CONNECTIONS, ssl_context=tls, server_hostname=server_name)
+        self._watches = manager(maxsize=MAX_WATCHES, ssl_context=tls, server_hostname=server_name)
 
     def get(self, path: str, **query: str | int) -> Json:
         return self._call("GET", path, query)
@@ -69,10 +83,14 @@ class Api:
 
     def items(self, path: str, **query: str | int) -> Iterator[Json]:
         """Every item of a list, a page in memory at a time."""
+        for page in self.pages(path, **query):
+            yield from page["items"]
+
+    def pages(self, path: str, **query: str | int) -> Iterator[Json]:
         query = {"limit": PAGE_SIZE, **query}
         while True:
             page = self.get(path, **query)
-            yield from page["items"]
+            yield page
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
@@ -89,34 +107,78 @@ class Api:
     def delete(self, path: str, options: Json | None = None) -> Json:
         return self._call("DELETE", path, {}, options)
 
+    def watch(self, path: str, **query: str | int) -> "Watch":
+        query = {**query, "watch": 1, "allowWatchBookmarks": 1, "timeoutSeconds": WATCH_SECONDS}
+        timeout = urllib3.Timeout(connect=2, read=WATCH_SECONDS + 2)
+        return Watch(self._send(self._watches, "GET", path, query, timeout=timeout, preload_content=False))
+
+    def within(self, seconds: float) -> "Api":
+        """The same cluster, for a caller that cannot wait longer than this for a reply."""
+        hasty = copy(self)
+        hasty._timeout = urllib3.Timeout(total=seconds)
+        return hasty
+
     def _call(
+        self, method: str, path: str, query: Json, body: object = None, content_type: str = JSON
+    ) -> Json:
+        payload = None if body is None else to_json(body)
+        reply = self._send(self._pool, method, path, query, content_type, body=payload, timeout=self._timeout)
+        try:
+            result: Json = from_json(reply.data)
+        except ValueError as error:
+            raise ClusterError(f"{self.server} does not answer like a Kubernetes API server") from error
+        return result
+
+    def _send(
         self,
+        pool: urllib3.PoolManager,
         method: str,
         path: str,
         query: Json,
-        body: object = None,
-        content_type: str = "application/json",
-    ) -> Json:
-        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "spotkeeper"}
+        content_type: str = JSON,
+        **options: Any,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": JSON, "Content-Type": content_type, "User-Agent": "spotkeeper"}
         if authorization := self._authorization():
             headers["Authorization"] = authorization
         url = self.server + path + (f"?{urlencode(query)}" if query else "")
-        payload = None if body is None else to_json(body)
         try:
-            reply = self._pool.request(
-                method, url, body=payload, headers=headers, timeout=TIMEOUT, retries=RETRIES
-            )
+            reply = pool.request(method, url, headers=headers, retries=RETRIES, **options)
+            if reply.status >= 300:
+                raise _refusal(method, path, reply)
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)
             raise ClusterError(f"cannot reach the API server at {self.server}: {cause}") from error
-        if reply.status >= 300:
-            raise _refusal(method, path, reply)
-        result: Json = from_json(reply.data)
-        return result
+        return reply
+
+
+class Watch:
+    """The events of one watch request, until the server ends it."""
+
+    def __init__(self, reply: urllib3.BaseHTTPResponse) -> None:
+        self._reply = reply
+
+    def __iter__(self) -> Iterator[Json]:
+        try:
+            for line in self._reply:  # type: ignore[attr-defined,unused-ignore]
+                event = from_json(line)
+                if event["type"] == "ERROR":
+                    status = event["object"]
+                    raise ClusterError(f"a watch ended: {status.get('message')}", status.get("code", 0))
+                yield event
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise ClusterError(f"a watch broke off: {error}") from error
+        finally:
+            self._reply.close()
+
+    def interrupt(self) -> None:
+        """From another thread, end the wait for the next event."""
+        with suppress(OSError, ValueError, RuntimeError):  # it has ended already
+            self._reply.shutdown()
 
 
 def _refusal(method: str, path: str, reply: urllib3.BaseHTTPResponse) -> ClusterError:
-    is_status = reply.headers.get("Content-Type", "").startswith("application/json")
+    is_status = reply.headers.get("Content-Type", "").startswith(JSON)
     body: Json = from_json(reply.data) if is_status else {}
     message = body.get("message") or reply.reason
     return ClusterError(f"{method} {path}: {reply.status} {message}", reply.status, body)

@@ -18,7 +18,7 @@ class Relief(StrEnum):
     """Whether a replacement node is to be expected."""
 
     COMING = "coming"  # wait for room
-    NONE = "none"  # nobody is buying one: move pods at once, so that an autoscaler sees them Pending
+    NONE = "none"  # nobody is buying one: hand over at once, so that an autoscaler sees Pending pods
     FAILED = "failed"  # nothing could be bought: pods with no room serve until their last call
 
 
@@ -33,12 +33,33 @@ class Order(Value):
     keep_unplaced: bool = False  # with relief FAILED, pods with no room get no last call
     grace_seconds: int | None = None
     hold_until: float | None = None  # no pod is moved before this, except at its last call
+    since: float | None = None  # when the node was first marked
+
+    @property
+    def forced(self) -> bool:
+        return self.deadline is not None
+
+    def merged(self, new: "Order") -> "Order":
+        """This order once `new` has arrived for the same node."""
+        deadline = min((at for at in (self.deadline, new.deadline) if at is not None), default=None)
+        # Only the stack knows whether a replacement is coming, and only it removes the node afterwards.
+        terms = self if _RANK[self.origin] > _RANK[new.origin] else new
+        return terms.but(
+            cause=self.cause if deadline == self.deadline else new.cause,
+            deadline=deadline,
+            give_up_at=terms.give_up_at if deadline is None else None,
+            since=self.since,
+        )
+
+
+_RANK = {Origin.CLI: 0, Origin.AGENT: 1, Origin.STACK: 2}
 
 
 class Phase(StrEnum):
     DRAINING = "draining"
     DRAINED = "drained"  # its pods are gone and their volumes detached
     REFUSED = "refused"  # a voluntary drain that was undone; `reason` says why
+    OVERDUE = "overdue"  # the deadline has passed, every last call is made, and pods are still there
 
 
 class PodReport(Value):
@@ -55,3 +76,27 @@ class Progress(Value):
     drained_at: float | None = None
     pods: tuple[PodReport, ...] = ()
     cut_off: int = 0  # pods stopped at their last call with nothing serving in their place
+
+
+class StepKind(StrEnum):
+    CORDONED = "cordoned"
+    WAITING = "waiting"
+    RELEASED = "released"
+    GIVEN_BACK = "given-back"
+    EVICTED = "evicted"
+    LAST_CALL = "last-call"
+    GONE = "gone"
+    UNROUTED = "unrouted"
+    DRAINED = "drained"
+    REFUSED = "refused"
+    OVERDUE = "overdue"
+    ERROR = "error"  # a call failed, and will be made again
+
+
+class Step(Value):
+    """One line of a drain's timeline. `pod` is namespace/name."""
+
+    node: str
+    kind: StepKind
+    pod: str = ""
+    detail: str = ""
