@@ -1,5 +1,6 @@
 """One cluster, and what tests and benchmarks do to it."""
 
+import json
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,7 @@ from spotkeeper_sandbox.cluster.objects import is_serving, selects
 from spotkeeper_sandbox.cluster.servers import Servers
 from spotkeeper_sandbox.processes import Processes
 from spotkeeper_sandbox.waiting import until
+from spotkeeper_sandbox.web import Request, Server
 
 
 class ControlPlane:
@@ -27,19 +29,21 @@ class ControlPlane:
         pod_stop: float = 0,
         controller_rate: int = 200,
         scheduler_rate: int = 50,
-        token_webhook: str | None = None,
     ) -> None:
         self.name = name
         self._pod_seconds = pod_start, pod_stop
         self._rates = controller_rate, scheduler_rate
-        self._token_webhook = token_webhook
+        # Asked about each bearer token that the API server does not know: gives a username and groups.
+        self.authenticate: Callable[[str], Json | None] = lambda token: None
         self._resources: dict[tuple[str, str], Json] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             processes = Processes()
             stack.callback(processes.close)
-            self._servers = servers = Servers(processes, self.name, self._token_webhook)
+            reviewer = Server(self._review_token)
+            stack.callback(reviewer.close)
+            self._servers = servers = Servers(processes, self.name, reviewer.url)
             servers.start(*self._rates)
             self.url, self.certificate_authority = servers.url, servers.certificate_authority
             self.api, self.kubeconfig = servers.api("admin"), servers.kubeconfigs["admin"]
@@ -151,6 +155,11 @@ class ControlPlane:
         for kind in ("deployments", "replicasets", "statefulsets", "daemonsets"):
             self._wait_for_all(f"/apis/apps/v1{scope}/{kind}", _is_whole, timeout)
         self._wait_for_all(f"/apis/policy/v1{scope}/poddisruptionbudgets", self._has_counted, timeout)
+
+    def _review_token(self, request: Request) -> tuple[int, str]:
+        review = json.loads(request.body)
+        user = self.authenticate(review["spec"]["token"])
+        return 200, json.dumps(review | {"status": {"authenticated": bool(user), "user": user or {}}})
 
     def _wait_for_all(self, path: str, check: Callable[[Json], bool], timeout: float) -> None:
         until(lambda: all(map(check, self.api.items(path))), f"{path} to settle", timeout, every=0.1)

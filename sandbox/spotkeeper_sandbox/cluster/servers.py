@@ -17,6 +17,7 @@ from spotkeeper.names import KUBERNETES_GROUP
 from spotkeeper_sandbox.cluster import binaries
 from spotkeeper_sandbox.processes import Processes, free_port
 from spotkeeper_sandbox.waiting import until
+from spotkeeper_sandbox.web import PUBLIC_AUTHORITY
 
 # No kubelet sends heartbeats, so the node controller would take every Node for dead.
 _CONTROLLERS = "*,-node-lifecycle-controller,-ttl-controller,-horizontal-pod-autoscaler-controller"
@@ -25,7 +26,7 @@ _GROUPS = {"admin": "system:masters", "member": KUBERNETES_GROUP}
 
 
 class Servers:
-    def __init__(self, processes: Processes, name: str, token_webhook: str | None) -> None:
+    def __init__(self, processes: Processes, name: str, token_webhook: str) -> None:
         self._processes = processes
         self._programs = binaries.folder()
         self._running: dict[str, subprocess.Popen[bytes]] = {}
@@ -43,6 +44,7 @@ class Servers:
         serving = authority.issue_cert("127.0.0.1", "localhost")
         serving.private_key_and_cert_chain_pem.write_to_path(folder / "serving.pem")
         authority.cert_pem.write_to_path(folder / "ca.pem")
+        PUBLIC_AUTHORITY.cert_pem.write_to_path(folder / "roots.pem")
         trustme.CA().private_key_pem.write_to_path(folder / "accounts.pem")
         rows = [f"{self.tokens[user]},{user},{user},{group}\n" for user, group in _GROUPS.items()]
         (folder / "tokens.csv").write_text("".join(rows))
@@ -51,7 +53,7 @@ class Servers:
             user: self._write_kubeconfig(user, cluster, {"token": token})
             for user, token in self.tokens.items()
         }
-        self._webhook = token_webhook and self._write_kubeconfig("webhook", {"server": token_webhook}, {})
+        self._webhook = self._write_kubeconfig("webhook", {"server": token_webhook}, {})
 
     def api(self, user: str) -> Api:
         return Api(self.url, self.tls, lambda: f"Bearer {self.tokens[user]}")
@@ -105,7 +107,7 @@ class Servers:
             "--profiling=false",
             "--authentication-token-webhook-version=v1",
             "--authentication-token-webhook-cache-ttl=5s",
-            *([f"--authentication-token-webhook-config-file={self._webhook}"] if self._webhook else []),
+            f"--authentication-token-webhook-config-file={self._webhook}",
         )
         self._wait_for(
             "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery", "the API server"
@@ -119,8 +121,9 @@ class Servers:
 
     def _run(self, program: str, *flags: str) -> None:
         # Memory is cheaper than the collector's time on a small machine.
+        environment = {"GOGC": "300", "SSL_CERT_FILE": "roots.pem"}
         command = [self._programs / program, *flags]
-        self._running[program] = self._processes.start(program, command, env={"GOGC": "300"})
+        self._running[program] = self._processes.start(program, command, env=environment)
 
     def _wait_for(self, path: str, what: str) -> None:
         api = self.api("admin")
