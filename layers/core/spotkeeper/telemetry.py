@@ -16,6 +16,7 @@ log = Logger(service=SERVICE)
 class Metric(StrEnum):
     NOTICES = "Notices"
     COMPENSATION_FAILED = "CompensationFailed"
+    CAPACITY_SHORT = "CapacityShort"
     SPOT_BOUGHT = "SpotBought"
     ON_DEMAND_BOUGHT = "OnDemandBought"
     SECONDS_TO_CORDON = "SecondsToCordon"

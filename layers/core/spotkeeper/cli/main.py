@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from spotkeeper.cli import advise, sandbox
 from spotkeeper.errors import SpotkeeperError
 
 app = typer.Typer(
@@ -13,6 +14,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(advise.advise)
+app.add_typer(sandbox.app, name="sandbox")
 
 
 @app.callback()

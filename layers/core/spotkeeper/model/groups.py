@@ -1,0 +1,106 @@
+"""What AWS says of a group and its instances."""
+
+from spotkeeper.model.base import Json, Market, Value
+
+
+class Instance(Value):
+    id: str
+    instance_type: str
+    zone: str
+    market: Market
+    state: str
+    state_reason: str = ""
+    launched_at: float = 0
+    dns_name: str = ""
+    tags: dict[str, str] = {}
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ("pending", "running")
+
+    @property
+    def down(self) -> bool:
+        """Nothing runs on it any more. An instance that is only shutting down may still write to a volume."""
+        return self.state in ("stopped", "terminated")
+
+    @property
+    def ending(self) -> bool:
+        return self.state in ("shutting-down", "terminated")
+
+
+class Member(Value):
+    id: str
+    zone: str
+    instance_type: str = ""
+    lifecycle: str = "InService"
+    weight: int = 1
+    protected: bool = False
+
+    @property
+    def counts(self) -> bool:
+        """Whether the group counts it toward its desired capacity. Standby, warm and leaving ones do not."""
+        return self.lifecycle == "InService" or self.lifecycle.startswith("Pending")
+
+
+class Template(Value):
+    id: str
+    version: str
+
+
+class LaunchOption(Value):
+    """One override of a mixed policy, or a plain launch template (with neither type nor requirements)."""
+
+    template: Template
+    instance_type: str = ""
+    requirements: Json | None = None
+
+
+class Group(Value):
+    name: str
+    min_size: int = 0
+    max_size: int = 0
+    desired: int = 0
+    zones: tuple[str, ...] = ()
+    subnets: tuple[str, ...] = ()
+    tags: dict[str, str] = {}
+    propagated_tags: dict[str, str] = {}
+    members: dict[str, Member] = {}
+    options: tuple[LaunchOption, ...] = ()  # none with a launch configuration
+    on_demand_base: int = 0
+    on_demand_percent: int | None = None  # None without a mixed policy
+    max_spot_price: float | None = None
+    weighted: bool = False
+    capacity_rebalance: bool = False
+    warm_pool: bool = False
+    protects_all: bool = False
+    suspended: frozenset[str] = frozenset()
+    target_groups: tuple[str, ...] = ()
+    load_balanced: bool = False
+    operator: str = ""  # the AWS service that alone may change it
+    deleting: bool = False
+
+    @property
+    def eks_managed(self) -> bool:
+        return "eks:nodegroup-name" in self.tags
+
+
+class Hook(Value):
+    name: str
+    at_launch: bool
+    has_listener: bool  # it notifies a queue or topic of its own, whose reader will complete it
+
+
+class Launchpad(Value):
+    """What a launch depends on, beyond the group's own description."""
+
+    subnets: dict[str, str] = {}  # zone -> its roomiest subnet ("" outside a VPC), in the group's order
+    options: tuple[LaunchOption, ...] = ()  # the group's, each with a type or requirements
+    spot_in_template: bool = False
+    hooks: tuple[Hook, ...] = ()
+
+
+class LaunchFailure(Value):
+    """The group's own attempt to launch failed."""
+
+    at: float
+    message: str

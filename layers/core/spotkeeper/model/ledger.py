@@ -1,0 +1,118 @@
+"""What spotkeeper remembers of a pool. An intent is written here before the act that it describes."""
+
+from spotkeeper.model.base import Json, Market, Value
+from spotkeeper.model.departures import Cause
+from spotkeeper.settings import Settings
+
+
+class Strike(Value):
+    count: int
+    until: float
+
+
+class Purchase(Value):
+    """A fleet request whose answer is not recorded yet. Sent again, its token buys nothing twice."""
+
+    token: str
+    market: Market
+    replaces: tuple[str, ...]  # one for each instance asked for; "" fills a shortfall
+    request: Json
+    at: float
+
+
+class Spare(Value):
+    """An instance that we bought, from the fleet's answer until its node is Ready inside the group."""
+
+    id: str
+    market: Market
+    instance_type: str
+    zone: str
+    replaces: str
+    bought_at: float
+    attached_at: float | None = None
+    ready: bool = False
+
+
+class Loan(Value):
+    """Desired capacity that is away from its owner's value, `base`, by our doing."""
+
+    base: int
+    owed: int = 0
+    at: float = 0
+    # Calls whose outcome is unknown.
+    attaching: tuple[str, ...] = ()
+    detaching: tuple[str, ...] = ()
+    terminating: tuple[str, ...] = ()
+    setting: int | None = None
+    lowered: bool = False  # we set desired down, and a launch that we had not seen may now be one too many
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self.attaching or self.detaching or self.terminating) or self.setting is not None
+
+
+class Ceiling(Value):
+    """The owner's maximum, and the values that we may have raised it to."""
+
+    was: int
+    raised: tuple[int, ...]
+
+
+class Move(Value):
+    """A voluntary removal. With a market, a replacement comes first."""
+
+    cause: Cause
+    started_at: float
+    market: Market | None = None
+    zone: str = ""
+
+
+class Lending(Value):
+    """Nodes added to the fallback group on this pool's behalf."""
+
+    group: str
+    floor: int  # its desired capacity without them
+    nodes: int = 0
+    growing_to: int | None = None
+    returning: str = ""
+    at: float = 0
+
+
+class Failure(Value):
+    since: float
+    tried_at: float
+    reason: str
+    instance_ids: tuple[str, ...] = ()
+
+
+class Ledger(Value):
+    """Written only under the pool's lease."""
+
+    purchases: tuple[Purchase, ...] = ()
+    spares: dict[str, Spare] = {}
+    replaced: dict[str, str] = {}  # a leaving instance -> its attached replacement
+    removed: dict[str, float] = {}  # when we took each out of the group, which lagging reads may not show
+    moves: dict[str, Move] = {}
+    loan: Loan | None = None
+    ceiling: Ceiling | None = None
+    paused: tuple[str, ...] = ()  # scaling processes that we suspended
+    resumed: dict[str, float] = {}
+    tolerated_spread: int = 1  # how uneven the zones may be when AZRebalance is resumed
+    lending: Lending | None = None
+    failure: Failure | None = None
+    denied: Failure | None = None  # our own launches do not work here
+    strikes: dict[str, Strike] = {}
+    struck: tuple[str, ...] = ()  # the open departures whose offering has had its strike
+    held_back: str = ""  # why the last voluntary move did not happen
+    wrote_at: float = 0  # our last change to the group's members or size
+    closing_until: float = 0  # the stack is being removed: start nothing
+
+
+class Roster(Value):
+    """What reconcile last saw of a pool, so that a notice needs neither EC2 nor the cluster to be understood."""
+
+    cluster: str = ""
+    markets: dict[str, Market] = {}
+    pinned: tuple[str, ...] = ()  # instances whose pods have zonal volumes
+    declared: Json | None = None  # the SpotPool's spec
+    settings: Settings = Settings.model_construct()
