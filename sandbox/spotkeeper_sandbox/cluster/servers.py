@@ -122,7 +122,7 @@ class Servers:
     def _run(self, program: str, *flags: str) -> None:
         # Memory is cheaper than the collector's time on a small machine.
         environment = {"GOGC": "300", "SSL_CERT_FILE": "roots.pem"}
-        command = [self._programs / program, *flags]
+        command = [str(self._programs / program), *flags]
         self._running[program] = self._processes.start(program, command, env=environment)
 
     def _wait_for(self, path: str, what: str) -> None:

@@ -1,0 +1,112 @@
+"""`spotkeeper sandbox`: run a local cloud and cluster, and make trouble in them."""
+
+import json
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import typer
+
+from spotkeeper.errors import SpotkeeperError
+
+app = typer.Typer(help="Run the stack on this machine, with a simulated AWS.", no_args_is_help=True)
+
+_HOW = "Start one with `spotkeeper sandbox up --env-file F`, then load F with `set -a; . F; set +a`."
+
+
+class Market(StrEnum):
+    SPOT = "spot"
+    ON_DEMAND = "on-demand"
+
+
+class Switch(StrEnum):
+    ON = "on"
+    OFF = "off"
+
+
+@app.command()
+def up(
+    env_file: Annotated[Path, typer.Option(help="Gets KEY=value lines for boto3 and kubectl once ready.")],
+    boot: Annotated[float, typer.Option(min=0, help="Seconds from a launch until its node is Ready.")] = 5,
+    schedule: Annotated[
+        float, typer.Option(min=0, max=86400, help="Seconds between reconciles; 0 for none.")
+    ] = 10,
+) -> None:
+    """Run the cluster `demo`, the group `demo-spot` and the stack, until Ctrl-C or SIGTERM."""
+    with suppress(KeyboardInterrupt), sandbox_process():
+        from spotkeeper_sandbox.serving import serve
+
+        serve(env_file, boot, schedule)
+
+
+@app.command()
+def interrupt(
+    instance_ids: Annotated[list[str], typer.Argument(metavar="INSTANCE_ID...")],
+    notice: Annotated[float, typer.Option(min=0, max=120, help="Seconds until the instances end.")] = 120,
+) -> None:
+    """Reclaim spot instances, with AWS's interruption warning."""
+    ids = list(dict.fromkeys(instance_ids))
+    _tell("interrupt", {"ids": ids, "notice": notice})
+    for instance_id in ids:
+        typer.echo(f"{instance_id} ends in {notice:g} s")
+
+
+@app.command()
+def capacity(market: Market, switch: Switch) -> None:
+    """Make a market's launches succeed (on) or fail (off)."""
+    _tell("capacity", {"market": market, "available": switch is Switch.ON})
+    typer.echo(f"{market} launches now {'succeed' if switch is Switch.ON else 'fail'}")
+
+
+@contextmanager
+def sandbox_process() -> Iterator[None]:
+    """For a command that runs a sandbox: each way of being told to stop raises one KeyboardInterrupt."""
+    if not all(map(find_spec, ("moto", "rattler", "trustme"))):
+        raise SpotkeeperError('the sandbox is not installed: pip install "spotkeeper[sandbox]"')
+    # The user's own profile and endpoints have no say in a simulated account.
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, AWS_EC2_METADATA_DISABLED="true"
+    )
+    endings = [signal.SIGINT, signal.SIGTERM]
+
+    def stop(*_: object) -> None:
+        for number in endings:
+            signal.signal(number, signal.SIG_IGN)  # a second one must not cut the clean-up short
+        raise KeyboardInterrupt
+
+    for number in endings:
+        signal.signal(number, stop)
+    yield
+
+
+def _tell(action: str, body: dict[str, Any]) -> None:
+    import urllib3
+
+    endpoint = _endpoint()
+    try:
+        reply = urllib3.request("POST", f"{endpoint}/_sandbox/{action}", json=body, retries=False, timeout=30)
+    except urllib3.exceptions.HTTPError as error:
+        raise SpotkeeperError(f"no sandbox answers at {endpoint}. {_HOW}") from error
+    if reply.status != 200:
+        with suppress(ValueError, KeyError, TypeError):
+            raise SpotkeeperError(json.loads(reply.data)["message"])
+        raise SpotkeeperError(f"what answers at {endpoint} is not a sandbox. {_HOW}")
+
+
+def _endpoint() -> str:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL", "").strip()
+    if not endpoint:
+        raise SpotkeeperError(f"no sandbox is named by AWS_ENDPOINT_URL. {_HOW}")
+    with suppress(ValueError):
+        url = urlsplit(endpoint)
+        if url.scheme == "http" and url.hostname in ("127.0.0.1", "localhost") and url.port:
+            return f"http://127.0.0.1:{url.port}"
+    raise SpotkeeperError(f"AWS_ENDPOINT_URL is not a sandbox on this machine's loopback. {_HOW}")

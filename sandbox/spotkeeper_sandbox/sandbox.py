@@ -1,0 +1,207 @@
+"""The whole sandbox: a cloud, its clusters, the nodes that join them, and the stack."""
+
+import base64
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from spotkeeper.clock import Clock
+from spotkeeper.kube.webhook import webhook_manifest, webhook_path
+from spotkeeper.model.base import Json
+from spotkeeper.names import KUBERNETES_GROUP
+from spotkeeper_sandbox import project
+from spotkeeper_sandbox.cloud import Cloud, Timings
+from spotkeeper_sandbox.cloud.values import ACCOUNT, Instance
+from spotkeeper_sandbox.cluster.plane import ControlPlane
+from spotkeeper_sandbox.nodes import Nodes, user_data
+from spotkeeper_sandbox.stack.function import Definition, Invocation
+from spotkeeper_sandbox.stack.lambdas import Lambdas
+from spotkeeper_sandbox.stack.logs import Logs
+from spotkeeper_sandbox.stack.resources import Stack, lambda_environment
+from spotkeeper_sandbox.stack.triggers import Triggers
+from spotkeeper_sandbox.web import PUBLIC_AUTHORITY, Server
+
+CLUSTER = "demo"
+GROUP_LABEL = "sandbox.spotkeeper.io/group"
+TICK_SECONDS = 0.05
+NODE_ROLE = f"arn:aws:iam::{ACCOUNT}:role/node"
+ACCESS_ENTRIES = {"drain": KUBERNETES_GROUP, "reconcile": KUBERNETES_GROUP, "admit": "spotkeeper-admit"}
+
+
+class Sandbox:
+    """`with Sandbox() as sandbox:` has the cluster `demo`, no groups yet, and the stack running.
+
+    cluster      a control plane that is running already; by default one is started and stopped
+    connected    whether the cluster has the shipped manifests and the functions' access entries
+    boot         seconds from an instance's launch until its node is Ready
+    schedule     seconds between runs of what the template runs each minute; None for never
+    functions    False makes the stack's resources and roles, and runs no function
+    webhook      whether the stack has the admission webhook, and connected clusters call it
+    clock        the cloud's clock; with one given, nothing happens between calls of `tick`
+    concurrency  the account's limit on running functions
+    parameters   the stack's parameters
+    """
+
+    def __init__(
+        self,
+        cluster: ControlPlane | None = None,
+        *,
+        connected: bool = True,
+        boot: float = 1,
+        schedule: float | None = None,
+        functions: bool = True,
+        webhook: bool = False,
+        clock: Clock | None = None,
+        timings: Timings | None = None,
+        concurrency: int = 1000,
+        parameters: Mapping[str, str] | None = None,
+        template: Path = project.ROOT / "template.yaml",
+    ) -> None:
+        self.cloud = Cloud(clock, timings)
+        self.clusters: dict[str, ControlPlane] = {}
+        self.nodes = Nodes(self.cloud, self.clusters, boot)
+        self.logs = Logs()
+        self._given_cluster = cluster
+        self._connected = connected
+        self._schedule = schedule
+        self._runs_functions = functions
+        self._keeps_time = clock is None
+        self._concurrency = concurrency
+        self._parameters = {
+            "NodeRoleArns": NODE_ROLE,
+            "EnableWebhook": str(webhook).lower(),
+            **(parameters or {}),
+        }
+        self._template = template
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            undo.push(self)
+            self._start()
+            undo.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def _start(self) -> None:
+        exits = self._exits
+        exits.enter_context(self.cloud)
+        self._clusters_exits = exits.enter_context(ExitStack())  # so that they outlast the functions
+        gateway = Server(lambda request: self.triggers.answer(request), secure=True)
+        exits.callback(gateway.close)
+        self.stack = Stack(self.cloud, self._template, self._parameters, gateway.url)
+        exits.callback(self.stack.close)
+        self.lambdas = Lambdas(self.cloud, self.logs, self._concurrency)
+        exits.callback(self.lambdas.close)
+        self.triggers = Triggers(self.stack, self.lambdas, self.cloud.region)
+        exits.callback(self.triggers.close)
+        if self._runs_functions:
+            for definition in self.stack.functions.values():
+                self.lambdas.add(definition)  # they import while the cluster starts
+            exits.callback(self.cloud.subscribe(self.triggers.deliver))
+        self.cluster = self.add_cluster(CLUSTER, self._given_cluster, connected=self._connected)
+        for function in self.lambdas.functions.values():
+            function.warm()
+        if self._keeps_time:
+            self._keep_time()
+        if self._schedule:
+            self.triggers.start_schedules(self._schedule)
+
+    def _keep_time(self) -> None:
+        stopped = threading.Event()
+
+        def run() -> None:
+            while not stopped.wait(TICK_SECONDS):
+                try:
+                    self.nodes.tick()
+                except Exception:
+                    logging.getLogger(__name__).exception("the sandbox failed to boot or bury a node")
+
+        threading.Thread(target=run, daemon=True).start()
+        self._exits.callback(stopped.set)
+
+    def tick(self) -> None:
+        """Do all that has fallen due on the clock, in the cloud and then in the clusters."""
+        self.cloud.tick()
+        self.nodes.tick()
+
+    def env(self) -> dict[str, str]:
+        """Points boto3, the AWS CLI and kubectl here, as administrators."""
+        return self.cloud.env() | {"KUBECONFIG": str(self.cluster.kubeconfig)}
+
+    def add_cluster(
+        self, name: str, plane: ControlPlane | None = None, *, connected: bool = True
+    ) -> ControlPlane:
+        def authenticate(token: str) -> Json | None:
+            identity = self.cloud.authenticate(name, token)
+            return {"username": identity.username, "groups": identity.groups} if identity else None
+
+        plane = plane or self._clusters_exits.enter_context(ControlPlane(name))
+        plane.authenticate = authenticate
+        self.cloud.add_cluster(name, plane.url, base64.b64decode(plane.certificate_authority).decode())
+        self.clusters[name] = plane
+        if connected:
+            self.connect(name)
+        return plane
+
+    def connect(self, name: str) -> None:
+        """Leave a cluster as `spotkeeper connect` and its manifests do."""
+        plane = self.clusters[name]
+        for manifest in sorted((project.ROOT / "cluster").glob("*.yaml")):
+            plane.apply(*filter(None, yaml.safe_load_all(manifest.read_bytes())))
+        for function in self.stack.functions.values():
+            if group := ACCESS_ENTRIES.get(function.name):
+                self.cloud.grant_access(name, function.role, [group])
+        if url := self.webhook_url(name):
+            plane.apply(webhook_manifest(url, PUBLIC_AUTHORITY.cert_pem.bytes().decode()))
+
+    def webhook_url(self, cluster: str) -> str | None:
+        outputs = self.stack.outputs
+        if "WebhookUrl" not in outputs:
+            return None
+        secret = self.cloud.client("secretsmanager").get_secret_value(SecretId=outputs["WebhookSecretArn"])
+        return outputs["WebhookUrl"] + webhook_path(secret["SecretString"], cluster)
+
+    def add_group(
+        self, name: str, size: int = 4, *, labels: Mapping[str, str] | None = None, **options: Any
+    ) -> list[Instance]:
+        """As `Cloud.add_group`, with nodes Ready. These and later ones get GROUP_LABEL and `labels`."""
+        script = {"UserData": user_data({GROUP_LABEL: name, **(labels or {})})}
+        options["template"] = script | options.get("template", {})
+        members = self.cloud.add_group(name, size, **options)
+        self.nodes.tick(booted=frozenset(member.id for member in members))
+        return members
+
+    def add_function(
+        self,
+        name: str,
+        code: Path,
+        handler: str = "app.handler",
+        *,
+        timeout: float = 30,
+        environment: Mapping[str, str] | None = None,
+        policies: Sequence[Json] = (),
+    ) -> str:
+        """A function of the user's own, from a folder. Gives its ARN."""
+        self.cloud.add_role(name, policies)
+        arn = f"arn:aws:lambda:{self.cloud.region}:{ACCOUNT}:function:{name}"
+        variables = {**(environment or {}), **lambda_environment(self.cloud, name, name)}
+        self.lambdas.add(Definition(name, arn, name, code.resolve(), handler, variables, timeout))
+        self.lambdas.functions[name].warm()
+        return arn
+
+    def run_schedule(self) -> list[Invocation]:
+        """Run each scheduled target once, now, and wait for it."""
+        event = self.triggers.scheduled_event()
+        return [
+            self.lambdas.invoke(rule.target, rule.payload(event))
+            for rule in self.triggers.rules
+            if rule.period
+        ]

@@ -1,0 +1,76 @@
+"""The inside of a function's processes. Run as a script, with the handler's name and a listening socket.
+
+It imports the handler once, then forks an execution environment for each connection. An environment reads
+one invocation a line, and writes its logs and, behind REPLY, its answers to the same connection.
+"""
+
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+REPLY = "\x1e"
+
+
+@dataclass
+class Context:
+    aws_request_id: str
+    invoked_function_arn: str
+    deadline: float
+    function_name: str = os.environ.get("AWS_LAMBDA_FUNCTION_NAME", "")
+    memory_limit_in_mb: str = os.environ.get("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "")
+    log_group_name: str = os.environ.get("AWS_LAMBDA_LOG_GROUP_NAME", "")
+    log_stream_name: str = "sandbox"
+    function_version: str = "$LATEST"
+
+    def get_remaining_time_in_millis(self) -> int:
+        return max(0, int((self.deadline - time.time()) * 1000))
+
+
+def main(handler_name: str, descriptor: str) -> NoReturn:
+    sys.path.insert(0, os.environ["LAMBDA_TASK_ROOT"])
+    module, _, function = handler_name.rpartition(".")
+    handler = getattr(importlib.import_module(module.replace("/", ".")), function)
+    gc.freeze()  # or the collector would copy every shared page into every fork
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    listener = socket.socket(fileno=int(descriptor))
+    while True:
+        connection, _ = listener.accept()
+        with connection:
+            if os.fork() == 0:
+                listener.close()
+                try:
+                    _serve(handler, connection)
+                finally:
+                    os._exit(0)
+
+
+def _serve(handler: Callable[[Any, Context], Any], connection: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.dup2(connection.fileno(), 1)
+    os.dup2(connection.fileno(), 2)
+    _reply(json.dumps({"pid": os.getpid()}))
+    for line in connection.makefile("rb"):
+        request = json.loads(line)
+        try:
+            reply = json.dumps({"result": handler(request["event"], Context(**request["context"]))})
+        except Exception as error:
+            traceback.print_exc()
+            reply = json.dumps({"error": {"errorType": type(error).__name__, "errorMessage": str(error)}})
+        _reply(reply)
+
+
+def _reply(text: str) -> None:
+    print(f"\n{REPLY}{text}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
