@@ -1,0 +1,1 @@
+"""Which instance types to buy as spot. Not part of the Lambda layer."""
