@@ -132,9 +132,12 @@ def record(api: Api, node: Json, progress: Progress) -> Json:
     return api.patch(node_path(meta["name"]), steps, Patch.JSON)
 
 
-def undo(api: Api, node: Json) -> None:
-    """Lift all our marks and give the released pods back."""
-    _restore(api, _update(api, node, lambda node: _lifted(node, None))[1])
+def undo(api: Api, node: Json, uncordon: bool = False) -> None:
+    """Lift our marks and give the released pods back. `uncordon` also lifts a cordon that no order holds."""
+    _, node = _update(api, node, lambda node: _lifted(node, None))
+    if uncordon and node["spec"].get("unschedulable"):
+        api.patch(node_path(name_of(node)), {"spec": {"unschedulable": None}})
+    _restore(api, node)
 
 
 def conclude(api: Api, node: Json, outcome: Progress | None) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 from spotkeeper.model.base import Json
 from spotkeeper.model.selectors import Labels, Requirement, Selector
@@ -153,7 +153,7 @@ class Needs:
 
     @classmethod
     def parse(cls, spec: Json, namespace: str, labels: Labels) -> Self:
-        terms = [(Selector.of(spec["nodeSelector"]),)] if spec.get("nodeSelector") else []
+        terms: list[NodeTerms] = [(Selector.of(spec["nodeSelector"]),)] if spec.get("nodeSelector") else []
         if required := _required(spec, "nodeAffinity"):
             terms.append(node_terms(required))
         ports = (port for container in spec["containers"] for port in container.get("ports", ()))
@@ -165,6 +165,14 @@ class Needs:
             spacings=tuple(_spacings(spec, namespace, labels)),
         )
 
+    @property
+    def tied_to_one_node(self) -> bool:
+        def names_one(term: Selector) -> bool:
+            named = (r for r in term.requirements if r.key in (HOSTNAME, _NODE_NAME) and r.operator == "In")
+            return any(len(requirement.values) == 1 for requirement in named)
+
+        return any(len(terms) == 1 and names_one(terms[0]) for terms in self.node_terms)
+
     def selects(self, host: Host) -> bool:
         return all(any(term.matches(host.labels) for term in terms) for terms in self.node_terms)
 
@@ -172,14 +180,13 @@ class Needs:
         return all(any(toleration.covers(taint) for toleration in self.tolerations) for taint in taints)
 
 
-def _required(spec: Json, affinity: str) -> Json:
+def _required(spec: Json, affinity: str) -> Any:
     rules: Json = spec.get("affinity", {}).get(affinity, {})
-    return rules.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+    return rules.get("requiredDuringSchedulingIgnoredDuringExecution")
 
 
 def _spacings(spec: Json, namespace: str, labels: Labels) -> Iterable[Spacing]:
-    terms: Iterable[Json] = _required(spec, "podAntiAffinity")
-    for term in terms:
+    for term in _required(spec, "podAntiAffinity") or ():
         if "labelSelector" in term:
             for each in term.get("namespaces") or [namespace]:
                 yield Spacing(each, Selector.parse(term["labelSelector"]), term["topologyKey"])

@@ -1,13 +1,13 @@
 """The objects around a pod that decide how it may be moved."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from typing import Self
 
 from spotkeeper.model.base import Json
 from spotkeeper.model.pods import HASH_LABEL, Pod
-from spotkeeper.model.scheduling import Amounts, amounts, condition
+from spotkeeper.model.scheduling import Amounts, NodeTerms, amounts, condition, moment
 from spotkeeper.model.selectors import Index, Selector
 
 REVISION_ANNOTATION = "deployment.kubernetes.io/revision"
@@ -22,6 +22,7 @@ class ReplicaSet:
     revision: str = ""
     min_ready_seconds: int = 0
     failure: str = ""  # why it cannot create pods
+    failing_since: float = 0
     selector: Selector | None = None
 
     @classmethod
@@ -39,6 +40,7 @@ class ReplicaSet:
             revision=meta.get("annotations", {}).get(REVISION_ANNOTATION, ""),
             min_ready_seconds=spec.get("minReadySeconds", 0),
             failure=failure.get("message", "") if failure.get("reason") == "FailedCreate" else "",
+            failing_since=moment(failure.get("lastTransitionTime")) or 0,
             selector=Selector.parse(spec["selector"]),
         )
 
@@ -142,6 +144,7 @@ class Claim:
     name: str
     shared: bool  # more than one node may mount it
     volume: str = ""
+    node_terms: NodeTerms = ()  # where its volume can be mounted; empty for anywhere
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -159,7 +162,6 @@ class Namespace:
     adopters: Index[ReplicaSet] = field(default_factory=Index)  # ReplicaSets that select by no hash
     policies: tuple[NetworkPolicy, ...] = ()
     quotas: tuple[Quota, ...] = ()
-    claims: Mapping[str, Claim] = field(default_factory=dict)
     unreadable: str = ""  # why part of this could not be read
 
 
@@ -169,5 +171,5 @@ class Workload:
 
     replica_set: ReplicaSet | None
     deployment: Deployment | None
-    elsewhere: tuple[Pod, ...] = ()  # its pods that are on no doomed node, unscheduled ones too
+    pods: Sequence[Pod] = ()  # the pods that it owns, unscheduled ones too
     unreadable: str = ""

@@ -1,0 +1,72 @@
+"""The part of a drain that needs no lease: each pod's last call, and who is past it."""
+
+from collections.abc import Sequence
+from math import inf
+
+from spotkeeper.model.drains import Act, Decision, Surroundings, Tenant, Verdict
+from spotkeeper.model.orders import Relief
+from spotkeeper.model.pods import DRAIN_TAINT
+from spotkeeper.model.selectors import Selector
+from spotkeeper.policy import verdicts
+
+
+def schedule(tenants: Sequence[Tenant], world: Surroundings) -> list[Decision]:
+    """A first decision for each pod: its last call, and the verdict of those that are not to be moved."""
+    servers = _Servers(tenants, world)
+    decisions = []
+    for tenant in tenants:
+        pod, decision = tenant.pod, Decision(tenant)
+        if reason := verdicts.reason_to_leave(pod):
+            decision.verdict, decision.reason = Verdict.LEAVE, reason
+        elif tenant.leaving:
+            decision.verdict, decision.reason = Verdict.STOPPING, "shutting down"
+        else:
+            sole = pod.serving and verdicts.may_reserve_less(pod, tenant.order) and servers.is_sole(tenant)
+            decision.last_call = verdicts.last_call(pod, tenant.order, sole)
+            # Any pod may slip in once just after the cordon.
+            if tenant.generation >= (1 if pod.needs.tolerates(DRAIN_TAINT) else 2):
+                decision.verdict, decision.reason = Verdict.RETURNED, "it comes back despite the cordon"
+                if tenant.seen_at > decision.last_call:
+                    decision.last_call = inf
+        decisions.append(decision)
+    return decisions
+
+
+def enforce(decision: Decision, now: float) -> bool:
+    """Make the pod's last call if it is due."""
+    order = decision.tenant.order
+    if now < decision.last_call:
+        return False
+    if decision.unplaced and order.keep_unplaced and order.relief is Relief.FAILED:
+        decision.wait("no node has room, so it runs to the end")
+        return False
+    decision.choose(Act.LAST_CALL, decision.reason)
+    return True
+
+
+class _Servers:
+    """For each Service whose Ready pods are all doomed, the one that is to serve the longest."""
+
+    def __init__(self, tenants: Sequence[Tenant], world: Surroundings) -> None:
+        self._tenants = {tenant.pod.uid: tenant for tenant in tenants}
+        self._world = world
+        self._last: dict[tuple[str, Selector], str | None] = {}
+
+    def is_sole(self, tenant: Tenant) -> bool:
+        """True also while it is not known: a pod that was stopped too soon cannot be brought back."""
+        pod = tenant.pod
+        namespace = self._world.namespace(pod.namespace)
+        if namespace is None:
+            return True
+        selectors = (service.selector for service in namespace.services.selecting(pod.labels))
+        return any(self._last_of(pod.namespace, each) in (pod.uid, None) for each in selectors if each)
+
+    def _last_of(self, namespace: str, selector: Selector) -> str | None:
+        if (key := (namespace, selector)) not in self._last:
+            ranked = [
+                ((tenant and tenant.order.deadline) or inf, pod.uid)
+                for pod in self._world.selected(namespace, selector) or ()
+                if pod.serving and not ((tenant := self._tenants.get(pod.uid)) and tenant.leaving)
+            ]
+            self._last[key] = max(ranked)[1] if ranked else None
+        return self._last[key]

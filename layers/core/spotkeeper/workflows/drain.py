@@ -1,0 +1,123 @@
+"""Draining nodes, with nothing but a Kubernetes API server.
+
+One engine at a time, elected through a Lease, drains every marked node of a cluster. So a ReplicaSet's
+count needs no lock between processes, and hand-overs are ordered across all nodes.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from math import inf
+
+from spotkeeper.kube import nodes, pods
+from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.lease import SECONDS as LEASE_SECONDS
+from spotkeeper.kube.surroundings import ClusterView
+from spotkeeper.kube.watch import Feeds
+from spotkeeper.model.base import Json
+from spotkeeper.model.orders import Order, Phase, Progress, Step, StepKind
+from spotkeeper.model.pods import Pod
+from spotkeeper.policy import handover, verdicts
+from spotkeeper.policy.progress import summary
+from spotkeeper.workflows.draining.engine import Engine
+
+Report = Callable[[Step], None]
+
+
+def run_drains(api: Api, *, stop: threading.Event, report: Report, own: Collection[str] = ()) -> None:
+    """Drain every marked node until `stop` is set.
+
+    While another process holds the lease, make the overdue last calls of the `own` nodes (empty for all).
+    """
+    with Engine(api, report, own) as engine:
+        while not stop.is_set():
+            engine.turn()
+
+
+def drain_node(
+    api: Api, name: str, order: Order, report: Report, stop: threading.Event | None = None
+) -> Progress:
+    """Mark one node, and return once it is drained, refused or overdue. `stop` undoes a voluntary drain."""
+    node = existing_node(api, name)
+    if not order.forced and not nodes.order_of(node) and (found := _blockers(api, node)):
+        report(Step(node=name, kind=StepKind.REFUSED, detail=summary(found)))
+        return Progress(phase=Phase.REFUSED, reason=summary(found))
+    nodes.mark(api, node, order)
+    report(Step(node=name, kind=StepKind.CORDONED, detail=order.cause))
+
+    told: set[StepKind] = set()
+
+    def relay(step: Step) -> None:
+        if step.node == name:
+            told.add(step.kind)
+        report(step)
+
+    # By then an engine has ended the drain, unless the cluster or the lease's holder is out of order.
+    limit = max(order.deadline or order.give_up_at or inf, time.time()) + LEASE_SECONDS + 2
+    outcome = None
+    with Engine(api, relay, own={name}) as engine:
+        while outcome is None and time.time() < limit and not (stop and stop.is_set()):
+            engine.turn()
+            outcome = _outcome(engine, name)
+    outcome = outcome or _abandon(api, name, order, "timed out" if time.time() >= limit else "interrupted")
+    if outcome.phase is not Phase.DRAINING and StepKind(outcome.phase) not in told:
+        report(Step(node=name, kind=StepKind(outcome.phase), detail=outcome.reason))
+    return outcome
+
+
+def existing_node(api: Api, name: str) -> Json:
+    node = api.find(nodes.node_path(name)) if name else None
+    if node is None:
+        raise ClusterError(f"the cluster at {api.server} has no node named {name!r}", 404)
+    return node
+
+
+def blockers(api: Api, node_name: str) -> list[str]:
+    """What forbids a voluntary drain of the node. Writes nothing."""
+    return _blockers(api, existing_node(api, node_name))
+
+
+def is_empty(api: Api, node_name: str) -> bool:
+    """Whether the node holds only pods that a drain leaves."""
+    return all(map(verdicts.reason_to_leave, pods.pods_on(api, node_name)))
+
+
+def hand_over_obstacle(api: Api, pod: Pod) -> str | None:
+    """Why the pod cannot be handed over now, room and topology aside. Writes nothing."""
+    view = ClusterView(Feeds(api))
+    view.begin_pass([pod])
+    workload, namespace, claims = view.workload(pod), view.namespace(pod.namespace), view.claims(pod)
+    assert workload and namespace and claims is not None, "feeds without a `wake` are read at once"
+    return (
+        handover.obstacle(pod, workload, namespace, claims)
+        or (handover.ROLLING_OUT if handover.rolling_out(workload) else None)
+        or handover.creation_failure(workload.replica_set, time.time())
+        or handover.Allowance().lacking(pod, namespace)
+    )
+
+
+def _blockers(api: Api, node: Json) -> list[str]:
+    found = verdicts.blockers(pods.pods_on(api, nodes.name_of(node)), ClusterView(Feeds(api))) or []
+    return [*verdicts.node_blockers(node["metadata"].get("annotations", {})), *found]
+
+
+def _outcome(engine: Engine, name: str) -> Progress | None:
+    feed = engine.node(name)
+    if not feed.loaded:
+        return None
+    if not feed.items:
+        return Progress(phase=Phase.DRAINED, reason="the node was deleted", drained_at=time.time())
+    order, progress = feed.items[0].order, feed.items[0].progress
+    if order is None:
+        return progress or Progress(phase=Phase.REFUSED, reason="someone undid the drain")
+    return progress if progress and progress.phase is not Phase.DRAINING else None
+
+
+def _abandon(api: Api, name: str, order: Order, why: str) -> Progress:
+    node = existing_node(api, name)
+    standing, refusal = nodes.order_of(node), Progress(phase=Phase.REFUSED, reason=why)
+    ours = standing and not standing.forced and standing.origin is order.origin
+    if ours and nodes.conclude(api, node, refusal):
+        return refusal
+    progress = nodes.progress_of(node) or Progress()
+    return progress.but(reason=progress.reason or why)

@@ -1,0 +1,1 @@
+"""The parts of the drain engine. `workflows.drain` is the way in."""
