@@ -1,11 +1,11 @@
 """Finding an instance's Node, and writing a drain on it. The cordon's path: it imports little."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TypeVar
-from urllib.parse import quote
 
 from pydantic import ValidationError
 
@@ -33,7 +33,7 @@ V = TypeVar("V", bound=Value)
 
 
 def node_path(name: str) -> str:
-    return f"{NODES}/{quote(name, safe='')}"
+    return f"{NODES}/{name}"
 
 
 def name_of(node: Json) -> str:
@@ -51,12 +51,16 @@ def is_ready(node: Json) -> bool:
     return _status_of(node, "Ready") == "True"
 
 
+def node_named(api: Api, name: str) -> Json | None:
+    return api.find(node_path(name)) if re.fullmatch(r"[a-z0-9][a-z0-9.-]*", name) else None
+
+
 def find_node(api: Api, instance_id: str, name_hints: Iterable[str] = ()) -> Json | None:
     """Labels and names only say where to look first: names are reused, and clusters share them."""
 
     def candidates() -> Iterator[Json | None]:
         yield from api.items(NODES, labelSelector=f"{INSTANCE_ID_LABEL}={instance_id}")
-        yield from (api.find(node_path(name)) for name in name_hints if name)
+        yield from (node_named(api, name) for name in name_hints)
         yield from api.items(NODES)
 
     return next((node for node in candidates() if node and instance_id_of(node) == instance_id), None)

@@ -13,6 +13,7 @@ from spotkeeper.model.base import Json
 READERS = 8
 UNUSED_SECONDS = 30
 RETRY_SECONDS = 0.5
+BELIEVED_AFTER = 3  # refusals in a row
 REFUSED_RETRY_SECONDS = 10
 
 T = TypeVar("T")
@@ -38,6 +39,7 @@ class Feed(Generic[T]):
         self._version = ""
         self._watch: Watch | None = None
         self._closed = False
+        self._refusals = 0
         self.loaded = False
         self.error: ClusterError | None = None
         self.busy = False  # being read, or watched
@@ -47,7 +49,8 @@ class Feed(Generic[T]):
 
     @property
     def refused(self) -> bool:
-        return self.error is not None and not self.error.transient
+        """Whether we may not read it. An API server that is starting refuses everyone for a moment."""
+        return not self.loaded and self._refusals >= BELIEVED_AFTER
 
     @property
     def current(self) -> bool:
@@ -81,6 +84,7 @@ class Feed(Generic[T]):
                 self._version = page["metadata"]["resourceVersion"]
                 entries |= {raw["metadata"]["uid"]: self._entry(raw) for raw in page["items"]}
         except ClusterError as error:
+            self._refusals = 0 if error.transient else self._refusals + 1
             self.error = error
             return
         with self._lock:
@@ -157,9 +161,9 @@ class Feeds:
             feed = self._feeds[key] = Feed(self._api, path, query, parse, self._wake or (lambda: None))
         now = feed.used_at = time.monotonic()
         if self._wake is None:
-            if not (feed.loaded or feed.error):
+            if not feed.loaded:
                 feed.read()
-            if feed.error and not feed.refused:
+            if feed.error:
                 raise feed.error
         elif not feed.busy:
             pause = REFUSED_RETRY_SECONDS if feed.refused else RETRY_SECONDS if feed.error else max_age
@@ -185,7 +189,7 @@ class Feeds:
         try:
             feed.read()
         except Exception as error:  # an executor would swallow it, and the drain would wait in silence
-            feed.error = ClusterError(f"cannot understand the API server's reply: {error!r}", 422)
+            feed.error = ClusterError(f"cannot understand the API server's reply: {error!r}")
         wanted = follow is Follow.ALWAYS or (follow is Follow.IF_ANY and bool(feed.items))
         if wanted and feed.current and self._watch_slots.acquire(blocking=False):
             feed.watched = True

@@ -66,7 +66,7 @@ def drain_node(
 
 
 def existing_node(api: Api, name: str) -> Json:
-    node = api.find(nodes.node_path(name)) if name else None
+    node = nodes.node_named(api, name)
     if node is None:
         raise ClusterError(f"the cluster at {api.server} has no node named {name!r}", 404)
     return node

@@ -34,12 +34,15 @@ class Election:
         self._lease.release()
 
     def _contend(self) -> None:
-        while not (self._over.is_set() or self.barred):
+        permitted = False
+        while not self._over.is_set():
             if not self._lease.held:
                 try:
                     self.lost = not self._lease.acquire()
+                    permitted, self.barred = True, False
                 except ClusterError as error:
-                    self.barred = not error.transient
+                    # An API server that is starting refuses everyone for a moment.
+                    self.barred |= not (error.transient or permitted)
                 if self.leading():
                     self._wake()
             self._over.wait(POLL_SECONDS)

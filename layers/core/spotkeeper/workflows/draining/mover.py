@@ -9,7 +9,7 @@ from functools import partial
 from spotkeeper.kube import pods
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.kube.surroundings import FRESH_SECONDS, ClusterView
-from spotkeeper.kube.watch import Feed
+from spotkeeper.kube.watch import BELIEVED_AFTER, Feed
 from spotkeeper.model.drains import Act, Decision, Verdict
 from spotkeeper.model.orders import StepKind
 from spotkeeper.model.pods import Pod
@@ -157,7 +157,7 @@ def _note_failure(ledger: Ledger, trace: Trace, decision: Decision, error: Clust
     trace.refused_by = decision.budget.version if by_budget and decision.budget else None
     pause = BUDGET_RETRY_SECONDS if by_budget else min(0.1 * 2 ** min(trace.failures, 10), LONGEST_PAUSE)
     trace.retry_at = trace.failed_at + pause
-    if decision.act is Act.RELEASE and not error.transient:
+    if decision.act is Act.RELEASE and not error.transient and trace.failures >= BELIEVED_AFTER:
         trace.unreleasable = f"it could not be released: {error}"
     if str(error) != trace.trouble:
         trace.trouble = str(error)

@@ -1,0 +1,120 @@
+"""A cluster with a doomed node, and the engine at work on it under the shipped RBAC."""
+
+import threading
+import time
+from contextlib import contextmanager
+
+from spotkeeper.kube import nodes
+from spotkeeper.model.orders import Order, Origin, Phase, Relief
+from spotkeeper.model.pods import RELEASED
+from spotkeeper.policy.verdicts import MARGIN_SECONDS
+from spotkeeper.workflows.drain import run_drains
+from spotkeeper_sandbox.waiting import until
+
+ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def forced(seconds=120, relief=Relief.NONE, **terms):
+    return Order(cause="test", origin=Origin.STACK, deadline=time.time() + seconds, relief=relief, **terms)
+
+
+def last_call_in(seconds, grace=30, **terms):
+    return forced(seconds + grace + MARGIN_SECONDS, **terms)
+
+
+def voluntary(seconds=120, **terms):
+    return Order(cause="test", origin=Origin.STACK, give_up_at=time.time() + seconds, **terms)
+
+
+def name(item):
+    return item["metadata"]["name"]
+
+
+class Site:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.api = cluster.member_api
+        self.steps = []
+        self.times = []
+
+    def deploy(self, *objects, spare=True, **doomed):
+        """Everything starts on the node `doomed`, since there is no other yet."""
+        self.cluster.add_node("doomed", **doomed)
+        self.cluster.apply(*objects)
+        self.cluster.settle()
+        if spare:
+            self.cluster.add_node("spare")
+
+    def mark(self, order, node="doomed"):
+        return nodes.mark(self.api, self.cluster.node(node), order)
+
+    def report(self, step):
+        self.times.append(time.time())
+        self.steps.append(step)
+
+    @contextmanager
+    def engine(self, api=None, own=()):
+        stop, failures = threading.Event(), []
+
+        def run():
+            try:
+                run_drains(api or self.api, stop=stop, report=self.report, own=own)
+            except BaseException as error:
+                failures.append(error)
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+            print(*(f"{s.node} {s.kind} {s.pod} {s.detail}" for s in self.steps[-60:]), sep="\n")
+            if failures:
+                raise failures[0]
+
+    def drain(self, order, phase=Phase.DRAINED):
+        self.mark(order)
+        with self.engine():
+            return self.reaches(phase)
+
+    def progress(self, node="doomed"):
+        return nodes.progress_of(self.cluster.node(node))
+
+    def reaches(self, phase=Phase.DRAINED, node="doomed", timeout=30):
+        until(
+            lambda: (found := self.progress(node)) and found.phase is phase, f"{node} to be {phase}", timeout
+        )
+        return self.progress(node)
+
+    def told(self, kind, app="", saying=""):
+        about = (step for step in self.steps if step.pod.rpartition("/")[2].startswith(app))
+        return [step for step in about if step.kind == kind and saying in step.detail]
+
+    def hears(self, kind, app="", saying="", count=1):
+        until(lambda: len(self.told(kind, app, saying)) >= count, f"{kind} {app} {saying}", 30)
+        return self.told(kind, app, saying)[0]
+
+    def when(self, step):
+        return self.times[self.steps.index(step)]
+
+    def released(self):
+        return self.cluster.serving(RELEASED)
+
+    def left(self, node="doomed"):
+        return [name(pod) for pod in self.cluster.pods(node=node)]
+
+    def start(self, pod):
+        """Make a pod Ready that the kubelet would never start."""
+        ready = {
+            "type": "Ready",
+            "status": "True",
+            "lastTransitionTime": time.strftime("%FT%TZ", time.gmtime()),
+        }
+        path = "/api/v1/namespaces/{namespace}/pods/{name}/status".format(**pod["metadata"])
+        self.cluster.api.patch(path, {"status": {"phase": "Running", "conditions": [ready]}})
+
+    def successors(self, app, count=1, node="spare"):
+        until(lambda: len(self.cluster.pods(f"app={app}", node=node)) >= count, f"successors of {app}", 30)
+        return self.cluster.pods(f"app={app}", node=node)

@@ -1,0 +1,121 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from spotkeeper.kube import nodes
+from spotkeeper.model.orders import Origin, Phase, Relief
+from spotkeeper.names import INSTANCE_ID_LABEL, ORDER_ANNOTATION
+from spotkeeper_sandbox.cluster.objects import daemon_set, deployment, stateful_set
+from spotkeeper_sandbox.waiting import until
+from tests.drain.site import forced, name, voluntary
+
+
+def expired(cluster):
+    conditions = cluster.node("doomed")["status"]["conditions"]
+    return next((c["status"], c["reason"]) for c in conditions if c["type"] == "InstanceExpired")
+
+
+def version(cluster):
+    return cluster.node("doomed")["metadata"]["resourceVersion"]
+
+
+def test_a_node_is_found_by_its_provider_id_whatever_names_and_labels_say(site, cluster):
+    cluster.add_node("i-0abc", provider_id="aws:///us-east-1a/i-0abc")
+    cluster.add_node("worker-7", provider_id="aws:///us-east-1a/i-0def", labels={INSTANCE_ID_LABEL: "i-0123"})
+    cluster.add_node("ip-10-0-0-1.corp", provider_id="aws:///us-east-1b/i-0123")
+    cluster.add_node("metal")
+    found = {
+        each: nodes.find_node(site.api, each, ["worker-7", "", "no/such"])
+        for each in ("i-0abc", "i-0def", "i-0123")
+    }
+    assert [name(node) for node in found.values()] == ["i-0abc", "worker-7", "ip-10-0-0-1.corp"]
+    assert nodes.find_node(site.api, "i-0ab", ["ip-10-0-0-1.corp"]) is None
+
+
+def test_of_many_marks_at_once_one_is_first_and_the_earliest_deadline_wins(site, cluster):
+    cluster.add_node("doomed")
+    node, orders = cluster.node("doomed"), [voluntary(), forced(100), forced(60), forced(120), voluntary()]
+    with ThreadPoolExecutor(len(orders)) as pool:
+        assert sum(pool.map(lambda order: nodes.mark(site.api, node, order), orders)) == 1
+    (marked,) = nodes.marked_nodes(site.api)
+    assert (nodes.order_of(marked).deadline, nodes.order_of(marked).give_up_at) == (orders[2].deadline, None)
+    assert marked["spec"] == {"unschedulable": True, "taints": [nodes.TAINT]}
+    assert expired(cluster) == ("True", "InstanceToBeTerminated")
+    assert len(list(cluster.api.items("/api/v1/events", fieldSelector="reason=InstanceToBeTerminated"))) == 1
+
+
+def test_a_repeated_order_writes_nothing_and_an_agent_does_not_unsay_the_stack(site, cluster):
+    cluster.add_node("doomed")
+    site.mark(order := forced(relief=Relief.COMING))
+    before = version(cluster)
+    site.mark(order)
+    site.mark(forced(200).but(origin=Origin.AGENT))
+    nodes.set_expired(site.api, cluster.node("doomed"), True)
+    assert version(cluster) == before
+    site.mark(order.but(relief=Relief.FAILED))
+    assert nodes.order_of(cluster.node("doomed")).relief is Relief.FAILED
+
+
+def test_undo_lifts_our_marks_and_leaves_those_of_others(site, cluster):
+    cluster.add_node("doomed", labels={nodes.UNROUTED_LABEL: "admin"})
+    cluster.kubectl("cordon", "doomed")
+    cluster.kubectl("taint", "node", "doomed", "gpu=yes:NoSchedule")
+    before = cluster.node("doomed")
+    site.drain(voluntary())
+    nodes.undo(site.api, cluster.node("doomed"))
+    after = cluster.node("doomed")
+    assert (after["spec"], after["metadata"]["labels"]) == (before["spec"], before["metadata"]["labels"])
+    assert not any(key.startswith("spotkeeper") for key in after["metadata"].get("annotations", {}))
+    assert expired(cluster) == ("False", "InstanceNotToBeTerminated")
+
+
+def test_a_refusal_does_not_undo_the_forced_order_that_overtook_it(site, cluster):
+    cluster.add_node("doomed")
+    site.mark(voluntary())
+    seen = cluster.node("doomed")
+    site.mark(forced())
+    assert not nodes.conclude(site.api, seen, None)
+    assert nodes.order_of(cluster.node("doomed")).forced
+
+
+def test_an_uncordon_cancels_a_voluntary_drain(site, cluster):
+    site.deploy(deployment("web"), spare=False)
+    with site.engine():
+        site.mark(voluntary())
+        site.hears("released")
+        cluster.kubectl("uncordon", "doomed")
+        assert "uncordoned" in site.reaches(Phase.REFUSED).reason
+    assert (cluster.node("doomed")["spec"], site.released()) == ({}, [])
+
+
+def test_a_mangled_order_on_one_node_stops_no_other_drain(site, cluster):
+    site.deploy(deployment("web"))
+    cluster.add_node("mangled", pods=0)
+    site.mark(forced(), "mangled")
+    cluster.api.patch("/api/v1/nodes/mangled", {"metadata": {"annotations": {ORDER_ANNOTATION: "{"}}})
+    assert site.drain(forced()).phase is Phase.DRAINED
+
+
+@pytest.mark.parametrize("terminated", [True, False])
+def test_the_pods_of_a_dead_node_are_freed_at_once(site, cluster, terminated):
+    site.deploy(stateful_set("db"), daemon_set("logs"))
+    cluster.kill_node("doomed")
+    node = cluster.node("doomed")
+    for _ in range(2):
+        nodes.clear_dead_node(site.api, node, terminated)
+    until(lambda: cluster.serving("app=db", node="spare"))
+    if terminated:
+        assert cluster.api.find("/api/v1/nodes/doomed") is None
+    else:
+        assert nodes.OUT_OF_SERVICE in cluster.node("doomed")["spec"]["taints"]
+        nodes.revive(site.api, cluster.node("doomed"))
+        assert nodes.OUT_OF_SERVICE not in cluster.node("doomed")["spec"].get("taints", [])
+
+
+def test_a_new_node_with_a_dead_ones_name_is_left_alone(site, cluster):
+    cluster.add_node("doomed")
+    dead = cluster.node("doomed")
+    cluster.api.delete("/api/v1/nodes/doomed")
+    site.deploy(stateful_set("db"), spare=False)
+    nodes.clear_dead_node(site.api, dead, terminated=True)
+    assert (site.left(), cluster.node("doomed")["spec"]) == (["db-0"], {})
