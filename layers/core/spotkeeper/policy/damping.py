@@ -7,6 +7,7 @@ from spotkeeper.model.base import Market
 from spotkeeper.model.ledger import Strike
 
 Strikes = Mapping[str, Strike]
+FORGET_SECONDS = 1800  # this long after a bar ends, its record is dropped
 
 
 @dataclass(frozen=True)
@@ -14,16 +15,21 @@ class Curve:
     first: float
     longest: float
     growth: float = 2
+    memory: float = FORGET_SECONDS  # trouble this long after the bar ended is new trouble, not a repeat
 
 
-INTERRUPTED = Curve(first=180, longest=3600)  # an offering that was reclaimed, or is about to be
-SOLD_OUT = Curve(first=10, longest=300)  # an offering that could not be launched
-RETURN_TO_SPOT = Curve(first=10, longest=1800)  # voluntary moves to spot, after spot let us down
+# These three are tuned with `spotkeeper replay`; docs/replay.md has the figures.
+# An offering that was reclaimed, or is about to be.
+INTERRUPTED = Curve(first=180, longest=1800, memory=600)
+# An offering that could not be launched. Asking again harms nobody, and each idle minute is paid on-demand.
+SOLD_OUT = Curve(first=10, longest=110, memory=300)
+# Moves to spot after a fallback. One fallback is ordinary; a third in quick succession is flapping.
+RETURN_TO_SPOT = Curve(first=10, longest=1800, growth=8, memory=900)
 FAILED_MOVE = Curve(first=60, longest=6 * 3600)  # a node, or a pool, whose move had to be undone
-FORGET_SECONDS = 1800  # this long after a bar ends, its repeats no longer count
 
 SPOT = "spot"
 MOVES = "moves"
+_SPOT_OUT = "spot-out"
 
 
 def offering(market: Market, instance_type: str, zone: str) -> str:
@@ -39,6 +45,15 @@ def strike(strikes: Strikes, key: str, curve: Curve, now: float) -> dict[str, St
     kept = {name: old for name, old in strikes.items() if now < old.until + FORGET_SECONDS}
     if barred(kept, key, now):
         return kept | {key: kept[key].but(until=max(kept[key].until, now + curve.first))}
-    repeats = min(kept[key].count, 32) if key in kept else 0
+    repeats = min(kept[key].count, 32) if key in kept and now < kept[key].until + curve.memory else 0
     seconds = min(curve.longest, curve.first * curve.growth**repeats)
     return kept | {key: Strike(count=repeats + 1, until=now + seconds)}
+
+
+def spot_still_out(strikes: Strikes, now: float) -> dict[str, Strike]:
+    """After a move to spot bought nothing. That disturbed no pod, so it does not lengthen the hold-off."""
+    return strike(strikes, _SPOT_OUT, SOLD_OUT, now)
+
+
+def spot_held_off(strikes: Strikes, now: float) -> bool:
+    return barred(strikes, SPOT, now) or barred(strikes, _SPOT_OUT, now)
