@@ -10,10 +10,9 @@ from spotkeeper.names import CAPACITY_TYPE_LABEL, PREFIX
 # On pod templates.
 SPOT_PERCENT = PREFIX + "spot-percent"
 MIN_ON_DEMAND = PREFIX + "min-on-demand"
-# On pods: the side that a pod is counted on, its turn in a scale-down, and the side that it is moving to.
+# On pods: the side that a pod is counted on, and its turn in a scale-down.
 SIDE_LABEL = PREFIX + "side"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-MOVING = PREFIX + "moving"
 
 # How nodes name their market. The first of these labels that a node has decides.
 MARKET_LABELS: dict[str, dict[str, Market]] = {
@@ -68,6 +67,25 @@ class Census:
     def total(self) -> int:
         return self.spot + self.on_demand
 
+    def on(self, side: Market) -> int:
+        return self.spot if side is Market.SPOT else self.on_demand
+
+
+@dataclass(frozen=True)
+class Round:
+    """One pass of the ReplicaSet controller, as the pods that it is creating find their ReplicaSet.
+
+    The controller waits for every pod of a pass to be created or refused, and then writes the status. So a
+    new status means that no earlier pod is still on its way, and the cluster can be counted afresh.
+    """
+
+    status: str  # a digest
+    version: str
+    generation: int
+    replicas: int
+    full: bool = False  # its status shows no shortfall, so pods are being replaced rather than added
+    refused: bool = False  # its pods are being turned away after admission, as by a quota
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -75,6 +93,15 @@ class Seat:
 
     side: Market
     rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The latest move of one revision's pods. It counts as a failure until it is seen to have helped."""
+
+    at: float
+    drift: int  # how many pods were on the wrong side
+    failures: int
 
 
 class Share(Value):

@@ -36,7 +36,7 @@ def read_declared(labels: Mapping[str, str], annotations: Mapping[str, str]) -> 
 
 
 def _whole(key: str, text: str, most: int, unit: str = "") -> int:
-    found = re.fullmatch(r"([0-9]{1,9})(\.0+)?", text.strip().removesuffix(unit).rstrip())
+    found = re.fullmatch(r"([0-9]{1,9})(\.0+)?", text.strip().strip("\ufeff\"'").removesuffix(unit).strip())
     if not found or int(found[1]) > most:
         raise BadShare(f"{key} is {text[:20]!a}; expected a whole number from 0 to {most}")
     return int(found[1])
@@ -68,8 +68,9 @@ def seat_for(declared: Declared, census: Census, turn: int) -> Seat:
     for pods in range(census.total + 1, census.total + turn + 2):
         side = Market.ON_DEMAND if on_demand < on_demand_target(declared, pods) else Market.SPOT
         on_demand += side is Market.ON_DEMAND
-    joined = on_demand - census.on_demand
-    ahead = joined - 1 if side is Market.ON_DEMAND else turn - joined
+    on_side = on_demand if side is Market.ON_DEMAND else census.total + turn + 1 - on_demand
+    # Pods whose ranks are not known are taken to hold the lowest.
+    ahead = on_side - 1 - (census.on(side) if census.ranks else 0)
     return Seat(side, next(islice(free_ranks(declared, side, census.ranks), ahead, None)))
 
 
@@ -78,13 +79,6 @@ def census_of(seats: Iterable[Seat]) -> Census:
     sides = Counter(seat.side for seat in seats)
     ranks = frozenset(seat.rank for seat in seats if seat.rank)
     return Census(sides[Market.SPOT], sides[Market.ON_DEMAND], ranks)
-
-
-def packed(declared: Declared, census: Census) -> Census:
-    """The census with each side's pods in its lowest ranks, for when their real ranks were not read."""
-    spot = islice(free_ranks(declared, Market.SPOT), census.spot)
-    on_demand = islice(free_ranks(declared, Market.ON_DEMAND), census.on_demand)
-    return Census(census.spot, census.on_demand, frozenset((*spot, *on_demand)))
 
 
 def cost_of(rank: int) -> str:
@@ -99,3 +93,8 @@ def rank_of(annotations: Mapping[str, str]) -> int | None:
 
 def has_own_cost(annotations: Mapping[str, str]) -> bool:
     return DELETION_COST in annotations and rank_of(annotations) is None
+
+
+def ordinal_of(pod_name: str) -> int | None:
+    found = re.search(r"-([0-9]{1,10})\Z", pod_name)
+    return int(found[1]) if found else None

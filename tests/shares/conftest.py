@@ -1,0 +1,24 @@
+import pytest
+
+from spotkeeper.kube.webhook import webhook_manifest
+from spotkeeper_sandbox.sandbox import CLUSTER, Sandbox
+from spotkeeper_sandbox.waiting import until
+from spotkeeper_sandbox.web import PUBLIC_AUTHORITY
+from tests.shares.scenes import dry_run, side_label
+
+
+@pytest.fixture(scope="module")
+def stack(control_plane):
+    with Sandbox(control_plane, webhook=True, functions=False) as sandbox:
+        sandbox.lambdas.add(sandbox.stack.functions["admit"])
+        sandbox.lambdas.functions["admit"].warm()
+        sandbox.triggers.throttle.rate = 1000  # tests follow each other without a pause
+        yield sandbox
+
+
+@pytest.fixture
+def sandbox(stack, cluster):
+    """An empty cluster whose API server calls the real function over TLS."""
+    cluster.apply(webhook_manifest(stack.webhook_url(CLUSTER), PUBLIC_AUTHORITY.cert_pem.bytes().decode()))
+    until(lambda: side_label(dry_run(cluster)), "the API server to call the webhook")
+    return stack
