@@ -28,7 +28,6 @@ def _long_form(loader: yaml.SafeLoader, name: str, node: Any) -> Json:
 
 
 _Loader.add_multi_constructor("!", _long_form)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
 
 
 class Template:

@@ -1,0 +1,1 @@
+"""`spotkeeper demo`: the story, the timeline that witnesses it, and how both are shown."""

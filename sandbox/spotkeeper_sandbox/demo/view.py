@@ -1,0 +1,95 @@
+"""The demo on a terminal: the timeline scrolls, and a picture of the nodes stays beneath it."""
+
+import time
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from spotkeeper.model.base import Json, Market
+from spotkeeper_sandbox.cloud.values import Instance
+from spotkeeper_sandbox.cluster.objects import is_serving
+from spotkeeper_sandbox.demo import story
+from spotkeeper_sandbox.demo.timeline import Actor, Entry, Timeline
+
+_COLOURS = {Actor.AWS: "yellow", Actor.SPOTKEEPER: "cyan", Actor.CLUSTER: "green"}
+_SETTING = (
+    "The real functions, a real Kubernetes control plane and a simulated AWS.\n"
+    f"{story.NODES} nodes, {story.ON_DEMAND} of them on-demand, "
+    f"run {sum(story.WORKLOADS.values())} pods and have room for no more.\n"
+    f"Waits are shortened: the notice is {story.NOTICE} s (120 on AWS),\n"
+    f"a node boots in {story.BOOT} s (about 70), and reconcile runs every {story.SCHEDULE} s (60)."
+)
+
+
+def show() -> story.Outcome:
+    console = Console(highlight=False, markup=False)
+    console.print("spotkeeper demo", style="bold")
+    console.print(_SETTING, style="dim")
+    following: list[Timeline] = []
+
+    def tell(timeline: Timeline, entry: Entry) -> None:
+        following[:] = [timeline]
+        console.print(_line(entry), soft_wrap=True)
+
+    def picture() -> RenderableType:
+        return _picture(following[0]) if following else Text("\nStarting the control plane...", "dim")
+
+    with Live(console=console, get_renderable=picture, transient=True, refresh_per_second=5):
+        outcome = story.play(tell)
+    console.print(_figures(outcome))
+    return outcome
+
+
+def _line(entry: Entry) -> Text:
+    if entry.actor is Actor.STORY:
+        return Text(f"\n{entry.text}", "bold")
+    return Text.assemble(
+        (f"{entry.seconds:6.1f} s  ", "dim"), (f"{entry.actor:12}", _COLOURS[entry.actor]), entry.text
+    )
+
+
+def _picture(timeline: Timeline) -> RenderableType:
+    nodes = {node["metadata"]["name"]: node for node in list(timeline.nodes.objects.values())}
+    table = Table.grid(padding=(0, 2))
+    for instance in timeline.sandbox.cloud.instances():
+        if instance.alive:
+            name = timeline.name(instance.id)
+            market = Text(f"{instance.market:9}", "magenta" if instance.market is Market.SPOT else "blue")
+            pods = Text(" ").join(map(_pod, timeline.pods_on(name)))
+            table.add_row(f"  {name}", market, _state(instance, nodes.get(name)), pods)
+    serving = sum(map(is_serving, list(timeline.pods.objects.values())))
+    return Group(Text(f"\n  {serving} pods serving, {sum(story.WORKLOADS.values())} wanted", "bold"), table)
+
+
+def _state(instance: Instance, node: Json | None) -> Text:
+    if instance.reclaim_at:
+        return Text(f"ends in {max(0, instance.reclaim_at - time.time()):2.0f} s", "red")
+    if not node:
+        return Text("booting     ", "yellow")
+    return (
+        Text("draining    ", "yellow") if node["spec"].get("unschedulable") else Text("ready       ", "green")
+    )
+
+
+def _pod(pod: Json) -> Text:
+    app = pod["metadata"]["labels"]["app"]
+    return Text(f"● {app}", "green") if is_serving(pod) else Text(f"○ {app}", "dim")
+
+
+def _figures(outcome: story.Outcome) -> RenderableType:
+    losses = {
+        "replica-seconds lost": outcome.replica_seconds_lost,
+        "pods killed by the reclaim": outcome.pods_killed,
+        "instances leaked": outcome.instances_leaked,
+    }
+    lines = [Text("\nMeasured from the API server and the cloud", "bold")]
+    for label, value in losses.items():
+        lines.append(Text.assemble(f"  {label:28}", (f"{value:.3g}", "bold red" if value else "bold green")))
+    lines.append(
+        Text(f"  {'nodes at the end':28}{outcome.spot_nodes} spot, {outcome.on_demand_nodes} on-demand")
+    )
+    if outcome.unfinished:
+        lines.append(Text(f"\nThe demo did not finish: {outcome.unfinished}", "bold red"))
+    return Group(*lines)
