@@ -250,6 +250,7 @@ Resources:
       Description: Places each labelled workload's share of pods on spot.
       CodeUri: functions/admit
       Timeout: 5
+      MemorySize: 1769
       Role: !GetAtt AdmitRole.Arn
       LoggingConfig: { LogGroup: !Ref AdmitLogs }
       Environment:
@@ -412,7 +413,7 @@ Resources:
                 Action: secretsmanager:GetSecretValue
                 Resource: !Ref WebhookSecret
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt StateTable.Arn
                 Condition:
                   ForAllValues:StringLike:
@@ -469,6 +470,7 @@ Resources:
               - ec2:DescribeLaunchTemplateVersions
               - ec2:DescribeSpotPriceHistory
               - ec2:DescribeSubnets
+              - elasticloadbalancing:DescribeTargetGroups
               - elasticloadbalancing:DescribeTargetHealth
             Resource: "*"
           - Effect: Allow

@@ -1,5 +1,6 @@
 """Time as a dependency, so that hours of back-off can be played in seconds."""
 
+import random
 import time
 
 
@@ -11,3 +12,7 @@ class Clock:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    def sleep_about(self, seconds: float) -> None:
+        """With jitter, so that functions that were throttled together do not come back together."""
+        self.sleep(seconds * random.uniform(0.5, 1.5))

@@ -4,7 +4,6 @@ from spotkeeper.aws.session import AwsError, call, pages
 from spotkeeper.model.base import Json
 from spotkeeper.model.groups import Group, Hook, LaunchFailure, LaunchOption, Member, Template
 
-BATCH = 20  # the most instances that one attach or detach takes
 _REFRESHING = ("Pending", "InProgress", "Cancelling", "RollbackInProgress", "Baking")
 
 
@@ -169,11 +168,3 @@ def _answer_hook(operation: str, name: str, **request: object) -> None:
     except AwsError as error:
         if error.code != "ValidationError":  # which says that the hook is no longer waiting
             raise
-
-
-def is_deregistering(target_groups: tuple[str, ...], instance_id: str) -> bool:
-    return any(
-        target["Target"]["Id"] == instance_id and target["TargetHealth"]["State"].endswith("draining")
-        for arn in target_groups
-        for target in call("elbv2", "describe_target_health", TargetGroupArn=arn)["TargetHealthDescriptions"]
-    )

@@ -61,7 +61,7 @@ def client(service: str, tries: int = 3, read_seconds: float = 0) -> Any:
         max_pool_connections=32,
     )
     with _creating:  # a session is not thread-safe, though its clients are
-        return session().create_client(service, config=config)  # type: ignore[call-overload]
+        return session().create_client(service, config=config)
 
 
 def forget() -> None:

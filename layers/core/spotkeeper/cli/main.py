@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from spotkeeper.cli import advise, sandbox
+from spotkeeper.cli import advise, agent, demo, drain, replay, sandbox
 from spotkeeper.errors import SpotkeeperError
 
 app = typer.Typer(
@@ -14,7 +14,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
+app.command()(drain.drain)
+app.command()(agent.agent)
 app.command()(advise.advise)
+app.command()(replay.replay)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -3,7 +3,6 @@
 from enum import StrEnum
 
 from spotkeeper.model.base import Value
-from spotkeeper.model.orders import PodReport
 
 
 class Cause(StrEnum):
@@ -45,12 +44,12 @@ class Departure(Value):
     cleared_at: float | None = None  # when the dead node's pods and volumes were freed
     refused: str = ""
     cut_off: int = 0
-    pods: tuple[PodReport, ...] = ()
 
     replacement: str = ""
     replaced_at: float | None = None
     failure: str = ""
     outcome: str = ""
+    survived: bool = False  # the instance can run again, and so depart again
     closed_at: float | None = None
 
     @property

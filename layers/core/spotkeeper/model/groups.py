@@ -99,6 +99,21 @@ class Launchpad(Value):
     hooks: tuple[Hook, ...] = ()
 
 
+class Launched(Value):
+    id: str
+    instance_type: str
+    zone: str
+
+
+class LaunchError(Value):
+    """Why a fleet could not launch, in one offering or at all."""
+
+    code: str
+    message: str
+    instance_type: str = ""
+    zone: str = ""
+
+
 class LaunchFailure(Value):
     """The group's own attempt to launch failed."""
 

@@ -17,6 +17,7 @@ class Purchase(Value):
     market: Market
     replaces: tuple[str, ...]  # one for each instance asked for; "" fills a shortfall
     request: Json
+    zones: dict[str, str]  # by subnet
     at: float
 
 
@@ -83,6 +84,7 @@ class Failure(Value):
     tried_at: float
     reason: str
     instance_ids: tuple[str, ...] = ()
+    covered: bool = False  # the fallback group stands in for what is missing
 
 
 class Ledger(Value):
@@ -109,7 +111,7 @@ class Ledger(Value):
 
 
 class Roster(Value):
-    """What reconcile last saw of a pool, so that a notice needs neither EC2 nor the cluster to be understood."""
+    """What reconcile last saw of a pool, so that a notice can be placed without EC2 or the cluster."""
 
     cluster: str = ""
     markets: dict[str, Market] = {}

@@ -11,6 +11,7 @@ from spotkeeper.model.departures import Departure
 from spotkeeper.model.groups import Group, Instance, LaunchFailure, Launchpad, Member
 from spotkeeper.model.ledger import Ledger, Roster, Spare
 from spotkeeper.names import CLUSTER_TAG
+from spotkeeper.policy.placement import Ground
 from spotkeeper.policy.ratio import Ratio
 from spotkeeper.settings import Settings, is_managed, own_tags, read_settings
 
@@ -76,6 +77,11 @@ class Pool:
     def managed(self) -> bool:
         return is_managed(self.group.tags) and not self.group.deleting
 
+    @property
+    def acting(self) -> bool:
+        """Whether we may start anything here. What was begun is finished or undone regardless."""
+        return self.managed and not self.settings.dry_run
+
     @cached_property
     def _read_settings(self) -> tuple[Settings, tuple[str, ...]]:
         return read_settings(self.name, self.group.tags, self.roster.declared)
@@ -115,7 +121,7 @@ class Pool:
 
     @property
     def we_can_buy(self) -> bool:
-        return self.managed and not self.buyer[1]
+        return self.acting and not self.buyer[1]
 
     @cached_property
     def ratio(self) -> Ratio:
@@ -192,6 +198,21 @@ class Pool:
     def settled(self) -> bool:
         in_doubt = self.ledger.loan is not None and self.ledger.loan.in_doubt
         return self.current and not in_doubt and self.now >= self.ledger.wrote_at + SETTLE_SECONDS
+
+    @property
+    def has_notice(self) -> bool:
+        """Whether an instance is being taken from it. One that is dead and replaced is history."""
+        leaving = (id for id, departure in self.departures.items() if departure.forced)
+        return any(
+            id in self.members or (id in self.instances and self.instances[id].alive) for id in leaving
+        )
+
+    @property
+    def ground(self) -> Ground:
+        zones = tuple(self.launchpad.subnets) or self.group.zones
+        options = self.launchpad.options or self.group.options
+        rebalances = not self.suspended_by_owner("AZRebalance")
+        return Ground(self.settings, zones, options, rebalances, self.ledger.strikes, self.now)
 
     def suspended_by_owner(self, process: str) -> bool:
         ours = process in self.ledger.paused or self.now < self.ledger.resumed.get(process, 0) + DOUBT_SECONDS

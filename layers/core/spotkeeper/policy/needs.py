@@ -4,6 +4,7 @@ from spotkeeper.model.base import Market
 from spotkeeper.model.departures import Cause, Departure
 from spotkeeper.model.groups import LaunchFailure
 from spotkeeper.policy.census import Buyer, Pool
+from spotkeeper.policy.moves import need_of
 from spotkeeper.policy.placement import Need
 
 RETRY_SECONDS = 3  # between tries while a purchase has only just begun to fail
@@ -14,7 +15,7 @@ REBALANCE_PATIENCE = 30  # Capacity Rebalance launches at the notice; this long 
 
 def unanswered(pool: Pool) -> list[Departure]:
     """Doomed members that call for a replacement and have none, the first to die first."""
-    if not pool.settings.compensate or not pool.managed:
+    if not pool.settings.compensate or not pool.acting:
         return []
     answered = _answered(pool)
     found = [
@@ -96,13 +97,7 @@ def _in_turn(pool: Pool, market: Market, spot_just_failed: bool) -> tuple[Market
 def _for_moves(pool: Pool) -> list[Need]:
     answered = _answered(pool)
     return [
-        Need(
-            (move.market,) if move.cause is not Cause.MAINTENANCE else _in_turn(pool, move.market, False),
-            old,
-            move.zone or pool.members[old].zone,
-            pinned=bool(move.zone) or old in pool.roster.pinned,
-            urgent=False,
-        )
+        need_of(pool, old, move, move.market)
         for old, move in pool.ledger.moves.items()
         if move.market and pool.moving(old) and old not in answered
     ]
@@ -131,7 +126,7 @@ def may_deregister(pool: Pool, departure: Departure) -> bool:
 def stuck(pool: Pool) -> str:
     """Why a pool that we cannot buy for will stay short, or ""."""
     buyer, why = pool.buyer
-    if pool.we_can_buy or not pool.managed or pool.deficit <= 0:
+    if pool.we_can_buy or not pool.acting or pool.deficit <= 0:
         return ""
     if buyer is Buyer.NOBODY:
         return f"nothing can join the group because {why}; resume it" if unanswered(pool) else ""

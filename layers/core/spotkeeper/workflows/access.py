@@ -7,8 +7,10 @@ from functools import lru_cache
 from spotkeeper.aws import eks
 from spotkeeper.aws.secrets import read_secret
 from spotkeeper.aws.session import AwsError
+from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.names import CLUSTER_TAG, KUBECONFIG_SECRET
+from spotkeeper.telemetry import Metric, log, measure
 
 TOKEN_SECONDS = 300
 CONNECTION_SECONDS = 900  # after which a recreated cluster or a rotated secret is noticed
@@ -16,7 +18,7 @@ CONNECTION_SECONDS = 900  # after which a recreated cluster or a rotated secret 
 
 def enter(cluster: str) -> Api:
     if not cluster:
-        raise ClusterError(f"no tag names the cluster: add kubernetes.io/cluster/NAME or {CLUSTER_TAG}")
+        raise SpotkeeperError(f"no tag names the cluster: add kubernetes.io/cluster/NAME or {CLUSTER_TAG}")
     return _connect(cluster, time.time() // CONNECTION_SECONDS)
 
 
@@ -32,9 +34,14 @@ def explain(cluster: str, error: Exception) -> str:
         401: f"the function's role has no access entry; run `spotkeeper connect {cluster}`",
         403: f"the RBAC rules are missing or old; run `spotkeeper connect {cluster}`",
     }
-    reached_out = isinstance(error, ClusterError) and (error.status or "cannot reach" in str(error))
-    fix = fixes.get(error.status) if isinstance(error, ClusterError) and reached_out else None
+    fix = fixes.get(error.status) if isinstance(error, ClusterError) else None
     return f"{error}; {fix}" if fix else str(error)
+
+
+def report_unreachable(cluster: str, error: Exception) -> None:
+    expected = isinstance(error, SpotkeeperError)
+    log.error("cluster_unreachable", cluster=cluster, reason=explain(cluster, error), exc_info=not expected)
+    measure({Metric.CLUSTER_UNREACHABLE: 1})
 
 
 @lru_cache(maxsize=256)
@@ -52,7 +59,7 @@ def _connect(cluster: str, _period: float) -> Api:
         return from_secret(read_secret(name), name)
     except AwsError as error:
         if error.code == "ResourceNotFoundException":
-            raise ClusterError(f"EKS has no cluster {cluster}, and there is no secret {name}") from error
+            raise SpotkeeperError(f"EKS has no cluster {cluster}, and there is no secret {name}") from error
         raise
 
 

@@ -1,0 +1,54 @@
+"""The fallback group: it grows by what a pool cannot get, and shrinks by a drain once the pool has it."""
+
+from spotkeeper.model.groups import Group
+from spotkeeper.model.ledger import Lending
+from spotkeeper.policy import damping
+from spotkeeper.policy.census import DOUBT_SECONDS, Pool
+from spotkeeper.policy.moves import node_key
+from spotkeeper.settings import is_managed
+
+
+def nodes_missing(pool: Pool) -> int:
+    """A weighted deficit is counted in the pool's smallest nodes, which errs toward too much."""
+    unit = min((member.weight for member in pool.group.members.values()), default=1)
+    return max(0, -(-pool.deficit // unit))
+
+
+def cannot_lend(pool: Pool, fallback: Group | None) -> str:
+    name = pool.settings.fallback_group
+    if fallback is None:
+        return f"its fallback-group {name} does not exist"
+    if not is_managed(fallback.tags):
+        return f"its fallback-group {name} is not tagged spotkeeper.io/managed=true"
+    return f"its fallback-group {name} is at its maximum" if fallback.desired >= fallback.max_size else ""
+
+
+def account(lending: Lending, fallback: Group | None, still_leaving: bool, now: float) -> Lending | None:
+    """Bring the record up to date with the fallback group. None once nothing is lent."""
+    if fallback is None:
+        return None
+    if lending.growing_to is not None:
+        if fallback.desired >= lending.growing_to:
+            return lending.but(growing_to=None)
+        if now < lending.at + DOUBT_SECONDS:
+            return lending
+        lending = lending.but(growing_to=None, nodes=lending.nodes - (lending.growing_to - fallback.desired))
+    if lending.returning:
+        if still_leaving:
+            return lending
+        member = fallback.members.get(lending.returning)
+        lending = lending.but(returning="", nodes=lending.nodes - (member is None or not member.counts))
+    # An autoscaler may have taken the nodes back by itself.
+    nodes = min(lending.nodes, fallback.desired - max(lending.floor, fallback.min_size))
+    return lending.but(nodes=nodes) if nodes > 0 else None
+
+
+def to_return(pool: Pool, fallback: Group, newest_first: list[str]) -> str:
+    """The fallback group's node to drain next, or ""."""
+    lending, strikes = pool.ledger.lending, pool.ledger.strikes
+    if lending is None or lending.returning or lending.growing_to is not None or pool.has_notice:
+        return ""
+    if lending.nodes <= nodes_missing(pool) or damping.spot_held_off(strikes, pool.now):
+        return ""
+    free = (id for id in newest_first if not damping.barred(strikes, node_key(id), pool.now))
+    return next((id for id in free if fallback.members[id].lifecycle == "InService"), "")

@@ -1,0 +1,127 @@
+"""Keeping a group's desired capacity its owner's.
+
+Attaching adds one and a removal takes one back. In between the group is on loan, and Auto Scaling has no
+compare-and-set: a value that none of our calls explains is the owner's, and becomes the new base.
+"""
+
+from spotkeeper.model.departures import Cause
+from spotkeeper.model.ledger import Ledger, Loan
+from spotkeeper.policy.census import DOUBT_SECONDS, Pool
+
+
+def after_attach(ledger: Ledger, spare_ids: list[str], now: float) -> Ledger:
+    spares = {id: ledger.spares[id].but(attached_at=now) for id in spare_ids}
+    replaced = {spare.replaces: id for id, spare in spares.items() if spare.replaces}
+    ledger = ledger.but(spares=ledger.spares | spares, replaced=ledger.replaced | replaced, wrote_at=now)
+    return _owing(ledger, len(spare_ids), spare_ids)
+
+
+def after_removal(ledger: Ledger, instance_ids: list[str], decremented: bool, now: float) -> Ledger:
+    ledger = ledger.but(removed=ledger.removed | dict.fromkeys(instance_ids, now), wrote_at=now)
+    return _owing(ledger, -len(instance_ids) if decremented else 0, instance_ids)
+
+
+def _owing(ledger: Ledger, more: int, known: list[str]) -> Ledger:
+    if (loan := ledger.loan) is None:
+        return ledger
+    doubts = {
+        field: tuple(id for id in getattr(loan, field) if id not in known)
+        for field in ("attaching", "detaching", "terminating")
+    }
+    return ledger.but(loan=loan.but(owed=loan.owed + more, **doubts))
+
+
+def without_doubt(loan: Loan) -> Loan:
+    return loan.but(attaching=(), detaching=(), terminating=(), setting=None)
+
+
+def closed_if_repaid(ledger: Ledger) -> Ledger:
+    loan = ledger.loan
+    return ledger.but(loan=None) if loan and not (loan.owed or loan.in_doubt or loan.lowered) else ledger
+
+
+def account(pool: Pool) -> Ledger:
+    """Work out from a fresh read what became of unanswered calls, and whether the owner has spoken."""
+    group, ledger = pool.group, pool.ledger
+    joined = [spare.id for spare in pool.waiting if spare.id in group.members]
+    loan = ledger.loan or Loan(base=group.desired - len(joined))
+    if not pool.current or not (ledger.loan or joined):
+        return ledger
+
+    left = [id for id in (*loan.detaching, *loan.terminating) if id not in pool.members]
+    all_seen = (
+        set(loan.attaching) <= set(joined)
+        and len(left) == len(loan.detaching + loan.terminating)
+        and loan.setting in (None, group.desired)
+    )
+    if not all_seen and pool.now < loan.at + DOUBT_SECONDS:
+        return ledger
+
+    # An instance that died meanwhile leaves no trace of whether our call reached it first.
+    ours = [id for id in left if id in loan.terminating or _was_detached(pool, id)]
+    maybe_left = sum(id not in ours and id not in group.members for id in left)
+    maybe_joined = sum(id not in joined and pool.doomed(id) for id in loan.attaching)
+    certain = loan.base + loan.owed + len(joined) - len(ours)
+    explained = (
+        certain - maybe_left <= group.desired <= certain + maybe_joined or group.desired == loan.setting
+    )
+
+    ledger = ledger.but(loan=None)
+    if joined:
+        ledger = after_attach(ledger, joined, pool.now)
+    if ours:
+        ledger = after_removal(ledger, ours, True, pool.now)
+    base = max(loan.base, group.min_size) if explained else group.desired
+    settled = without_doubt(loan).but(
+        base=base, owed=group.desired - base, lowered=loan.lowered and explained
+    )
+    return closed_if_repaid(ledger.but(loan=settled))
+
+
+def _was_detached(pool: Pool, instance_id: str) -> bool:
+    member, instance = pool.group.members.get(instance_id), pool.instances.get(instance_id)
+    return member.lifecycle.startswith("Detach") if member else bool(instance and instance.alive)
+
+
+def repaying(pool: Pool) -> list[str]:
+    """Members whose removal will take back part of the loan."""
+    surplus = {id for id, move in pool.ledger.moves.items() if move.cause is Cause.SURPLUS}
+    return [id for id in pool.members if id in pool.ledger.replaced or id in surplus]
+
+
+def desired_to_set(pool: Pool) -> int | None:
+    """The next value on the way back to the base. Never below the members: the group would pick a victim."""
+    loan = pool.ledger.loan
+    if loan is None or loan.in_doubt or not pool.current:
+        return None
+    desired, members = loan.base + loan.owed, len(pool.members)
+    if loan.lowered and members > desired:
+        wanted = min(members, pool.group.max_size)
+    elif loan.owed < 0:
+        wanted = desired if pool.waiting else min(loan.base, pool.group.max_size)
+    else:
+        wanted = min(desired, max(loan.base + len(repaying(pool)), members))
+    return wanted if wanted != desired else None
+
+
+def surplus(pool: Pool) -> int:
+    """How many members must be drained, because the loan cannot be repaid any other way."""
+    loan = pool.ledger.loan
+    if loan is None or not pool.settled or desired_to_set(pool) is not None:
+        return 0
+    return max(0, loan.owed - len(repaying(pool)))
+
+
+def ceiling_is_due(pool: Pool) -> bool:
+    """Whether the maximum is still our value, and can go back without taking desired down with it."""
+    ceiling, loan = pool.ledger.ceiling, pool.ledger.loan
+    if ceiling is None or not pool.current or (loan and (loan.in_doubt or loan.lowered)):
+        return False
+    return pool.group.max_size in ceiling.raised and pool.group.desired <= ceiling.was
+
+
+def ceiling_is_void(pool: Pool) -> bool:
+    """Whether the owner has set a maximum since, or ours never landed."""
+    ceiling = pool.ledger.ceiling
+    lapsed = pool.settled and pool.now >= pool.ledger.wrote_at + DOUBT_SECONDS
+    return ceiling is not None and lapsed and pool.group.max_size not in ceiling.raised

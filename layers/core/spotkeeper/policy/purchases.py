@@ -1,0 +1,109 @@
+"""Turning needs into fleet requests, and each answer into what we remember and try next."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from spotkeeper.model.base import Market
+from spotkeeper.model.groups import Launched, LaunchError
+from spotkeeper.model.ledger import Failure, Ledger, Purchase, Spare
+from spotkeeper.policy import damping
+from spotkeeper.policy.census import Pool
+from spotkeeper.policy.placement import Attempt, Ground, Need, ladder
+
+_WIDEN = "allow more instance types or zones"
+_RAISE_QUOTA = "raise the account's {} quota in Service Quotas"
+_ADVICE = {
+    "InsufficientInstanceCapacity": f"AWS has none left; {_WIDEN}",
+    "UnfulfillableCapacity": f"AWS has none left; {_WIDEN}",
+    "SpotMaxPriceTooLow": "the spot price is above the cap; raise max-spot-price",
+    "MaxSpotInstanceCountExceeded": _RAISE_QUOTA.format("spot vCPU"),
+    "VcpuLimitExceeded": _RAISE_QUOTA.format("on-demand vCPU"),
+    "InstanceLimitExceeded": _RAISE_QUOTA.format("on-demand instance"),
+    "InsufficientFreeAddressesInSubnet": "the subnet has no free addresses; give the group a larger one",
+    "Unsupported": "the type is not offered in that zone; take it out of the group",
+    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": (
+        "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
+    ),
+    "UnauthorizedOperation": "add the nodes' role to the stack's NodeRoleArns, and run `spotkeeper doctor`",
+}
+# These hold for the whole account, so no other type or zone of that market is worth a call.
+_MARKET_CLOSED = {
+    "MaxSpotInstanceCountExceeded",
+    "VcpuLimitExceeded",
+    "InstanceLimitExceeded",
+    "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
+}
+_DENIED = {"UnauthorizedOperation", "AuthFailure"}
+_UNSUPPORTED = damping.Curve(first=24 * 3600, longest=24 * 3600)
+
+
+def ladders(pool: Pool, ground: Ground, needs: Sequence[Need]) -> list[list[Attempt]]:
+    """A ladder for each need. Each assumes that those before it get their first choice of zone."""
+    counts = Counter(m.zone for id, m in pool.members.items() if id not in pool.ledger.replaced)
+    for spare in pool.waiting:
+        counts[spare.zone] += 1
+        if spare.replaces in pool.members:
+            counts[pool.members[spare.replaces].zone] -= 1
+    found = []
+    for need in needs:
+        if need.replaces in pool.members:
+            counts[pool.members[need.replaces].zone] -= 1
+        found.append(attempts := ladder(ground, need, +counts))
+        if attempts:
+            zones = {zone for _, zone in attempts[0].slots}
+            counts[need.zone if need.zone in zones else min(zones)] += 1
+    return found
+
+
+def avoided_types(ground: Ground, market: Market, zones: set[str]) -> list[str]:
+    """For a request by attributes, which names no type that could be left out."""
+    barred = (key.split("/") for key in ground.strikes if damping.barred(ground.strikes, key, ground.now))
+    return sorted({key[1] for key in barred if key[0] == market and key[-1] in zones})
+
+
+def after_answer(
+    ledger: Ledger,
+    purchase: Purchase,
+    launched: Sequence[Launched],
+    errors: Sequence[LaunchError],
+    now: float,
+) -> Ledger:
+    spares = {
+        new.id: Spare(**dict(new), market=purchase.market, replaces=old, bought_at=now)
+        # Should a fleet ever give more than was asked, the rest is still ours to account for.
+        for new, old in zip(launched, (*purchase.replaces, *[""] * len(launched)), strict=False)
+    }
+    strikes, denied = ledger.strikes, ledger.denied
+    for error in errors:
+        if error.code in _DENIED:
+            denied = Failure(since=now, tried_at=now, reason=explain(purchase.market, [error]))
+        elif error.instance_type:
+            curve = _UNSUPPORTED if error.code == "Unsupported" else damping.SOLD_OUT
+            key = damping.offering(purchase.market, error.instance_type, error.zone)
+            strikes = damping.strike(strikes, key, curve, now)
+    return ledger.but(
+        purchases=tuple(other for other in ledger.purchases if other.token != purchase.token),
+        spares=spares | ledger.spares,
+        strikes=strikes,
+        denied=None if launched else denied,
+    )
+
+
+def closes_market(errors: Sequence[LaunchError]) -> bool:
+    return bool(errors) and all(error.code in _MARKET_CLOSED for error in errors)
+
+
+def explain(market: Market, errors: Sequence[LaunchError]) -> str:
+    """Each distinct cause once, with what a person can do about it."""
+    causes = {error.code: _ADVICE.get(error.code, error.message[:300]) for error in errors}
+    listed = ", ".join(f"{code} ({advice})" for code, advice in causes.items())
+    return f"{market}: {listed or 'the fleet launched nothing and gave no reason'}"
+
+
+def after_fallback(pool: Pool) -> Ledger:
+    """Hold off the return to spot if what we just bought leaves more on-demand than is declared."""
+    coming = sum(market is Market.ON_DEMAND for _, market in pool.coming)
+    if pool.on_demand + coming <= pool.ratio.on_demand_target(pool.size):
+        return pool.ledger
+    strikes = damping.strike(pool.ledger.strikes, damping.SPOT, damping.RETURN_TO_SPOT, pool.now)
+    return pool.ledger.but(strikes=strikes)

@@ -1,0 +1,73 @@
+"""The end of a departure: terminate what would be left running, then say once how it went."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from spotkeeper.aws import groups, instances, messages
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.model.base import Json
+from spotkeeper.model.departures import Departure
+from spotkeeper.policy import endings, loans
+from spotkeeper.telemetry import Metric, log, measure
+from spotkeeper.workflows.announcer import Milestone, describe
+from spotkeeper.workflows.context import Context
+from spotkeeper.workflows.tending import Tending
+
+
+def terminate_outlived(tending: Tending) -> None:
+    for id in endings.outlived(tending.pool):
+        log.warning("outlived_its_deadline", pool=tending.name, instance_id=id)
+        if id in tending.pool.group.members:
+            groups.terminate(id, decrement=False)
+            tending.save(loans.after_removal(tending.ledger, [id], False, tending.context.clock.now()))
+        else:
+            instances.terminate(id)
+
+
+def close_departures(tending: Tending) -> None:
+    pool, context = tending.pool, tending.context
+    for id, departure in pool.departures.items():
+        if (outcome := endings.outcome(pool, departure)) is None:
+            continue
+        instance = pool.instances.get(id)
+        closed = departure.but(
+            outcome=outcome, closed_at=pool.now, survived=bool(instance and not instance.ending)
+        )
+        tending.save(tending.ledger)
+        if not context.table.close(departure, closed if outcome else None):
+            continue
+        left = {other: kept for other, kept in tending.pool.departures.items() if other != id}
+        tending.pool = replace(tending.pool, departures=left)
+        if outcome:
+            _tell(context, closed)
+        if closed.survived and closed.cordoned_at:
+            context.wake_drain(closed.cluster)  # which lifts the cordon of a node that has no departure
+
+
+def _tell(context: Context, departure: Departure) -> None:
+    environment = context.environment
+    detail: Json = describe(departure) | {"outcome": departure.outcome, "replacement": departure.replacement}
+    moved = departure.drain_at and not departure.survived
+    context.announcer.announce(Milestone.MOVED if moved else Milestone.DEPARTED, detail)
+    if departure.forced and endings.missed_deadline(departure):
+        log.error("deadline_missed", **detail)
+        measure({Metric.DEADLINE_MISSED: 1})
+
+    name = f"{departure.node} ({departure.instance_id})" if departure.node else departure.instance_id
+    text = f"{name} of {departure.pool} in {departure.cluster}, {departure.cause}: {departure.outcome}"
+    subject = f"spotkeeper: {departure.instance_id} {departure.cause}"
+    if environment.outcome_topic_arn:
+        with _reporting(departure):
+            messages.publish(environment.outcome_topic_arn, subject, {"text": text} | detail)
+    if environment.slack_secret_arn:
+        with _reporting(departure):
+            messages.post_to_slack(environment.slack_secret_arn, text)
+
+
+@contextmanager
+def _reporting(departure: Departure) -> Iterator[None]:
+    try:
+        yield
+    except SpotkeeperError as error:
+        log.error("not_notified", pool=departure.pool, instance_id=departure.instance_id, reason=str(error))

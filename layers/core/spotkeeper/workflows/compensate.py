@@ -1,0 +1,110 @@
+"""The compensate function: record the notice, then keep the pool whole. It never touches a cluster."""
+
+from functools import partial
+
+from spotkeeper.aws import groups
+from spotkeeper.aws.session import AwsError
+from spotkeeper.model.departures import RECLAIMS
+from spotkeeper.model.groups import LaunchFailure
+from spotkeeper.notices import LaunchFailed, Notice, read_event
+from spotkeeper.policy import endings
+from spotkeeper.policy.census import Pool
+from spotkeeper.policy.standing import is_urgent
+from spotkeeper.telemetry import Metric, log, measure
+from spotkeeper.workflows import buying, intake, shortage, swapping
+from spotkeeper.workflows.announcer import Milestone
+from spotkeeper.workflows.context import Context
+from spotkeeper.workflows.hooks import Hooks
+from spotkeeper.workflows.tending import Step, Tending, tend
+
+TABLE_SECONDS = 8
+HOLDER_SECONDS = 5  # a failed launch is recorded nowhere, so the lease's holder may be leaving unaware
+
+
+def compensate(context: Context, event: object) -> None:
+    news = read_event(event, context.clock.now())
+    if isinstance(news, LaunchFailed):
+        _fill_shortfall(context, news)
+        return
+    pools = {pool for notice in news if (pool := _take_in(context, notice))}
+    for pool in sorted(pools):
+        intake.patiently(context, partial(tend, context, pool, capacity_steps(), is_urgent))
+
+
+def capacity_steps() -> list[Step]:
+    """In the order of their urgency. Reconcile takes the same steps, to finish what was left half done."""
+    return [
+        _notice_what_was_missed,
+        buying.finish_purchases,
+        buying.buy,
+        swapping.leave_to_group,
+        swapping.swap_members,
+        swapping.put_back,
+        shortage.review_lending,
+        shortage.watch_the_group,
+        Hooks(),
+        swapping.note_replacements,
+    ]
+
+
+def _take_in(context: Context, notice: Notice) -> str:
+    """The pool that has work now, or ""."""
+    if (home := intake.admit_notice(context, notice, fresh=False)) is None:
+        return ""
+    record = partial(intake.record, context, notice, home.pool, home.cluster)
+    try:
+        intake.patiently(context, record, TABLE_SECONDS)
+    except AwsError as error:
+        if _without_the_table(context, notice, home, error):
+            return ""
+        intake.patiently(context, record)
+    return home.pool if notice.deadline is not None else ""
+
+
+def _without_the_table(context: Context, notice: Notice, home: intake.Home, error: AwsError) -> bool:
+    """With nowhere to write an intent we buy nothing. Detaching needs none, and makes the group buy."""
+    if notice.cause not in RECLAIMS:
+        return False
+    group = groups.read_group(home.pool)
+    pool = Pool(group, context.clock.now()) if group else None
+    id, reason = notice.instance_id, f"the state table cannot be written: {error}"
+    if not pool or not pool.acting or not pool.settings.compensate or id not in pool.members:
+        return True
+    harmless = not (pool.group.eks_managed or pool.group.capacity_rebalance or pool.group.load_balanced)
+    if harmless and swapping.tag_as_ours(home.pool, home.cluster, [id]):
+        groups.detach(home.pool, [id], decrement=False)
+        log.error("left_to_group", pool=home.pool, instance_ids=[id], reason=reason)
+        measure({Metric.POOL_ERRORS: 1})
+        return True
+    detail = {"pool": home.pool, "cluster": home.cluster, "instance_id": id, "reason": reason}
+    context.announcer.announce(Milestone.COMPENSATION_FAILED, detail)
+    measure({Metric.COMPENSATION_FAILED: 1}, pool=home.pool)
+    return False
+
+
+def _fill_shortfall(context: Context, news: LaunchFailed) -> None:
+    group = intake.patiently(context, lambda: groups.read_group(news.group))
+    if group is None or not (pool := Pool(group, context.clock.now())).managed:
+        return
+    if pool.settings.dry_run:
+        log.info("dry_run", pool=pool.name, reason="a launch failed: would fill the shortfall on-demand")
+        return
+    failure = LaunchFailure(at=news.at, message=news.message)
+    tend(context, news.group, capacity_steps(), is_urgent, wait=HOLDER_SECONDS, told_of_failure=failure)
+
+
+def _notice_what_was_missed(tending: Tending) -> None:
+    context, pool = tending.context, tending.pool
+    missed = endings.missed_notices(pool)
+    for notice in missed:
+        tending.note(intake.record(context, notice, pool.name, pool.cluster)[1])
+    overdue = [d for d in pool.departures.values() if endings.forced_by_window(d, pool.now) != d]
+    for departure in overdue:
+        amended = context.table.amend(
+            pool.name,
+            departure.instance_id,
+            lambda known: known and endings.forced_by_window(known, pool.now),
+        )
+        tending.note(amended[1])
+    if missed or overdue:
+        context.wake_drain(pool.cluster)

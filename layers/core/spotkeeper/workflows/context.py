@@ -1,0 +1,61 @@
+"""What a function is given: its environment, checked before any work, and the time that it has."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pydantic import ConfigDict
+
+from spotkeeper.aws import messages
+from spotkeeper.aws.table import Table
+from spotkeeper.clock import Clock
+from spotkeeper.model.base import Value
+from spotkeeper.telemetry import log
+from spotkeeper.workflows.announcer import Announcer
+
+WIND_UP_SECONDS = 30  # kept back from a function's timeout
+
+
+class Environment(Value):
+    model_config = ConfigDict(alias_generator=str.upper, validate_by_name=True, hide_input_in_errors=True)
+
+    table_name: str
+    drain_function: str
+    pre_drain_function: str = ""
+    pre_drain_seconds: float = 20
+    outcome_topic_arn: str = ""
+    slack_secret_arn: str = ""
+
+
+class LambdaContext(Protocol):
+    aws_request_id: str
+
+    def get_remaining_time_in_millis(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    environment: Environment
+    until: float
+    clock: Clock = field(default_factory=Clock)
+    announcer: Announcer = field(default_factory=Announcer)
+
+    @property
+    def table(self) -> Table:
+        return Table(self.environment.table_name)
+
+    def wake_drain(self, cluster: str) -> None:
+        messages.start_function(self.environment.drain_function, {"action": "resume", "cluster": cluster})
+
+
+@contextmanager
+def invocation(lambda_context: LambdaContext) -> Iterator[Context]:
+    log.append_keys(request_id=lambda_context.aws_request_id)
+    until = Clock().now() + lambda_context.get_remaining_time_in_millis() / 1000 - WIND_UP_SECONDS
+    context = Context(Environment.model_validate(dict(os.environ)), until)
+    try:
+        yield context
+    finally:
+        context.announcer.flush()

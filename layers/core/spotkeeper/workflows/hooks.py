@@ -1,0 +1,64 @@
+"""Terminate hooks: held with heartbeats while the node drains, then completed once."""
+
+from spotkeeper.aws import balancers, groups
+from spotkeeper.aws.session import AwsError
+from spotkeeper.model.departures import Departure
+from spotkeeper.policy import endings
+from spotkeeper.policy.census import Pool
+from spotkeeper.telemetry import log
+from spotkeeper.workflows.tending import Tending
+
+HEARTBEAT_SECONDS = 10  # the shortest timeout that a hook can have is 30 s
+CONTROLLER_SECONDS = 30  # for a load balancer's controller to act on the node's exclusion label
+DEREGISTER_SECONDS = 3600 + CONTROLLER_SECONDS  # the longest delay that a target group can have
+
+
+class Traffic:
+    """Whether a drained instance still has connections through a load balancer."""
+
+    def __init__(self) -> None:
+        self._target_groups: dict[str, list[str]] = {}
+
+    def lingers(self, pool: Pool, departure: Departure) -> bool:
+        id, since = departure.instance_id, departure.unrouted_at or departure.drained_at or pool.now
+        if pool.now > since + DEREGISTER_SECONDS:
+            return False
+        try:
+            arns = (
+                self._target_groups[id] if id in self._target_groups else balancers.instance_target_groups()
+            )
+            states = balancers.target_states(arns, id)
+        except AwsError as error:
+            log.warning("targets_unknown", pool=pool.name, instance_id=id, reason=str(error))
+            return pool.now < since + CONTROLLER_SECONDS
+        self._target_groups[id] = list(states)
+        # The group deregisters from its own target groups, and waits, when the instance is terminated.
+        awaited = states.keys() - pool.group.target_groups if pool.now < since + CONTROLLER_SECONDS else ()
+        return bool(awaited) or any(state.endswith("draining") for state in states.values())
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self._beats: dict[str, float] = {}
+        self._traffic = Traffic()
+
+    def __call__(self, tending: Tending) -> None:
+        pool = tending.pool
+        # EKS completes a managed node group's hook after a drain of its own.
+        theirs = {"Terminate-LC-Hook"} if pool.group.eks_managed else set()
+        names = [
+            h.name for h in pool.launchpad.hooks if not (h.at_launch or h.has_listener or h.name in theirs)
+        ]
+        for departure in endings.held_by_hook(pool):
+            id = departure.instance_id
+            drained = departure.drained_at and not self._traffic.lingers(pool, departure)
+            if drained or not names or endings.is_past_saving(pool, departure):
+                tending.save(tending.ledger)
+                for name in names:
+                    groups.complete_hook(pool.name, name, id)
+                    log.info("hook_completed", pool=pool.name, instance_id=id, hook=name)
+                tending.amend(id, hook_completed_at=pool.now)
+            elif pool.now >= self._beats.get(id, 0) + HEARTBEAT_SECONDS:
+                for name in names:
+                    groups.hold_hook(pool.name, name, id)
+                self._beats[id] = pool.now

@@ -1,0 +1,117 @@
+"""When a pool cannot get what it needs: grow its fallback group, or else count the failure."""
+
+from spotkeeper.aws import groups, instances
+from spotkeeper.aws.table import LeaseHeld
+from spotkeeper.model.departures import Cause, Departure
+from spotkeeper.model.groups import Group
+from spotkeeper.model.ledger import Failure, Lending
+from spotkeeper.policy import damping, lending, needs
+from spotkeeper.policy.census import SETTLE_SECONDS
+from spotkeeper.policy.moves import node_key
+from spotkeeper.telemetry import Metric, log, measure
+from spotkeeper.workflows.announcer import Milestone
+from spotkeeper.workflows.tending import Tending
+
+
+def watch_the_group(tending: Tending) -> None:
+    """For pools whose group does the buying."""
+    pool = tending.pool
+    if (reason := needs.stuck(pool)) and needs.may_retry(pool):
+        doomed = [id for id, d in pool.departures.items() if d.forced and id not in pool.ledger.replaced]
+        fall_short(tending, reason, doomed[: lending.nodes_missing(pool)] or [""])
+
+
+def fall_short(tending: Tending, reason: str, instance_ids: list[str]) -> None:
+    """An empty id stands for a shortfall that no one instance left."""
+    settings, now = tending.pool.settings, tending.context.clock.now()
+    obstacle = _lend(tending) if settings.fallback_group and settings.on_demand_fallback else None
+    covered = obstacle == ""
+    reason = f"{reason}; {obstacle}" if obstacle else reason
+    earlier = tending.ledger.failure or Failure(since=now, tried_at=now, reason=reason, covered=True)
+    counted = () if earlier.covered else earlier.instance_ids
+    known = tuple(dict.fromkeys((*earlier.instance_ids, *instance_ids)))
+    tending.save(
+        tending.ledger.but(
+            failure=earlier.but(tried_at=now, reason=reason, instance_ids=known, covered=covered)
+        )
+    )
+    for id in dict.fromkeys(instance_ids):
+        # The hole that a counted instance leaves when it dies is the same failure.
+        if not covered and id not in counted and (id or not counted):
+            count_failure(tending, id, reason)
+
+
+def count_failure(tending: Tending, instance_id: str, reason: str) -> None:
+    detail = {
+        "pool": tending.name,
+        "cluster": tending.pool.cluster,
+        "instance_id": instance_id,
+        "reason": reason,
+    }
+    tending.context.announcer.announce(Milestone.COMPENSATION_FAILED, detail)
+    measure({Metric.COMPENSATION_FAILED: 1}, pool=tending.name)
+    if instance_id in tending.pool.departures:
+        tending.amend(instance_id, failure=reason)
+
+
+def _lend(tending: Tending) -> str:
+    """Grow the fallback group by what is missing. Says what stands in the way, if anything."""
+    context, pool, lent = tending.context, tending.pool, tending.ledger.lending
+    name = lent.group if lent else pool.settings.fallback_group
+    more = lending.nodes_missing(pool) - (lent.nodes if lent else 0)
+    if more <= 0 or (lent and lent.growing_to is not None):
+        return ""
+    try:
+        # Desired is set absolutely, and pools often share a fallback group and fail together.
+        context.table.lock(name, tending.holder, context.clock.now(), 2 * SETTLE_SECONDS)
+    except LeaseHeld:
+        return ""  # the next try, seconds from now, will get it
+    fallback = groups.read_group(name)
+    if obstacle := lending.cannot_lend(pool, fallback):
+        return obstacle
+    assert fallback is not None
+    others = (ledger.lending for ledger in context.table.ledgers().values())
+    floor = fallback.desired - sum(other.nodes for other in others if other and other.group == name)
+    lent = lent or Lending(group=name, floor=floor)
+    desired = min(fallback.max_size, fallback.desired + more)
+    lent = lent.but(nodes=lent.nodes + desired - fallback.desired, growing_to=desired, at=context.clock.now())
+    strikes = damping.strike(tending.ledger.strikes, damping.SPOT, damping.RETURN_TO_SPOT, pool.now)
+    tending.save(tending.ledger.but(lending=lent, strikes=strikes))
+    groups.set_desired(name, desired)
+    detail = {"pool": pool.name, "cluster": pool.cluster, "fallback_group": name, "desired": desired}
+    context.announcer.announce(Milestone.REPLACEMENT_BOUGHT, detail)
+    measure({Metric.ON_DEMAND_BOUGHT: desired - fallback.desired})
+    return (
+        lending.cannot_lend(pool, fallback.but(desired=desired)) if desired < fallback.desired + more else ""
+    )
+
+
+def review_lending(tending: Tending) -> Group | None:
+    if (lent := tending.ledger.lending) is None:
+        return None
+    # In this order: a departure closes only after its instance has left the group.
+    leaving = bool(lent.returning) and lent.returning in tending.context.table.departures(lent.group)
+    fallback = groups.read_group(lent.group)
+    tending.save(tending.ledger.but(lending=lending.account(lent, fallback, leaving, tending.pool.now)))
+    return fallback
+
+
+def return_a_node(tending: Tending, fallback: Group) -> None:
+    """Ask the fallback group's own tending to drain one node and shrink by it."""
+    pool, lent = tending.pool, tending.ledger.lending
+    if lent is None or not lending.to_return(pool, fallback, list(fallback.members)):
+        return
+    by_age = sorted(instances.read_instances(fallback.members).values(), key=lambda found: -found.launched_at)
+    if not (id := lending.to_return(pool, fallback, [instance.id for instance in by_age])):
+        return
+    strikes = damping.strike(pool.ledger.strikes, node_key(id), damping.FAILED_MOVE, pool.now)
+    tending.save(pool.ledger.but(lending=lent.but(returning=id), strikes=strikes))
+    asked = Departure(
+        instance_id=id,
+        pool=fallback.name,
+        cluster=pool.cluster,
+        cause=Cause.FALLBACK_OVER,
+        noticed_at=pool.now,
+    )
+    tending.context.table.amend(fallback.name, id, lambda known: known or asked)
+    log.info("returning_to_spot", pool=pool.name, instance_id=id, fallback_group=fallback.name)
