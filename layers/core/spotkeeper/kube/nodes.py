@@ -90,7 +90,9 @@ def mark(api: Api, node: Json, order: Order) -> bool:
             return None
         notes: Json = {ORDER_ANNOTATION: merged.model_dump_json(exclude_defaults=True)}
         if standing is None:
-            notes |= {PROGRESS_ANNOTATION: None, FOUND_CORDONED_ANNOTATION: "true" if cordoned else None}
+            notes[PROGRESS_ANNOTATION] = None
+        if not _has_taint(node, TAINT) and standing is None:
+            notes[FOUND_CORDONED_ANNOTATION] = "true" if cordoned else None
         return {
             "metadata": {"labels": {DRAINING: "true"}, "annotations": notes},
             "spec": {"unschedulable": True, "taints": [*_taints_but(node, TAINT), TAINT]},

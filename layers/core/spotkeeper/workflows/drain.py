@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Collection
 from math import inf
 
+from tenacity import retry, retry_if_exception, stop_before_delay, wait_exponential
+
 from spotkeeper.kube import nodes, pods
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.kube.lease import SECONDS as LEASE_SECONDS
@@ -22,6 +24,13 @@ from spotkeeper.policy.progress import summary
 from spotkeeper.workflows.draining.engine import Engine
 
 Report = Callable[[Step], None]
+
+_patiently = retry(
+    retry=retry_if_exception(lambda error: isinstance(error, ClusterError) and error.transient),
+    wait=wait_exponential(0.1),
+    stop=stop_before_delay(3),
+    reraise=True,
+)
 
 
 def run_drains(api: Api, *, stop: threading.Event, report: Report, own: Collection[str] = ()) -> None:
@@ -38,13 +47,9 @@ def drain_node(
     api: Api, name: str, order: Order, report: Report, stop: threading.Event | None = None
 ) -> Progress:
     """Mark one node, and return once it is drained, refused or overdue. `stop` undoes a voluntary drain."""
-    node = existing_node(api, name)
-    if not order.forced and not nodes.order_of(node) and (found := _blockers(api, node)):
+    if found := _order(api, name, order):
         report(Step(node=name, kind=StepKind.REFUSED, detail=summary(found)))
         return Progress(phase=Phase.REFUSED, reason=summary(found))
-    nodes.mark(api, node, order)
-    report(Step(node=name, kind=StepKind.CORDONED, detail=order.cause))
-
     told: set[StepKind] = set()
 
     def relay(step: Step) -> None:
@@ -55,11 +60,16 @@ def drain_node(
     # By then an engine has ended the drain, unless the cluster or the lease's holder is out of order.
     limit = max(order.deadline or order.give_up_at or inf, time.time()) + LEASE_SECONDS + 2
     outcome = None
-    with Engine(api, relay, own={name}) as engine:
-        while outcome is None and time.time() < limit and not (stop and stop.is_set()):
-            engine.turn()
-            outcome = _outcome(engine, name)
-    outcome = outcome or _abandon(api, name, order, "timed out" if time.time() >= limit else "interrupted")
+    try:
+        report(Step(node=name, kind=StepKind.CORDONED, detail=order.cause))
+        with Engine(api, relay, own={name}) as engine:
+            while outcome is None and time.time() < limit and not (stop and stop.is_set()):
+                engine.turn()
+                outcome = _outcome(engine, name)
+    finally:  # also when `report` fails, as it does on a closed pipe
+        outcome = outcome or _abandon(
+            api, name, order, "timed out" if time.time() >= limit else "interrupted"
+        )
     if outcome.phase is not Phase.DRAINING and StepKind(outcome.phase) not in told:
         report(Step(node=name, kind=StepKind(outcome.phase), detail=outcome.reason))
     return outcome
@@ -96,6 +106,16 @@ def hand_over_obstacle(api: Api, pod: Pod) -> str | None:
     )
 
 
+@_patiently
+def _order(api: Api, name: str, order: Order) -> list[str]:
+    """Mark the node, unless something forbids the drain."""
+    node = existing_node(api, name)
+    found = [] if order.forced or nodes.order_of(node) else _blockers(api, node)
+    if not found:
+        nodes.mark(api, node, order)
+    return found
+
+
 def _blockers(api: Api, node: Json) -> list[str]:
     found = verdicts.blockers(pods.pods_on(api, nodes.name_of(node)), ClusterView(Feeds(api))) or []
     return [*verdicts.node_blockers(node["metadata"].get("annotations", {})), *found]
@@ -113,6 +133,7 @@ def _outcome(engine: Engine, name: str) -> Progress | None:
     return progress if progress and progress.phase is not Phase.DRAINING else None
 
 
+@_patiently
 def _abandon(api: Api, name: str, order: Order, why: str) -> Progress:
     node = existing_node(api, name)
     standing, refusal = nodes.order_of(node), Progress(phase=Phase.REFUSED, reason=why)

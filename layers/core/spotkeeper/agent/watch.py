@@ -1,0 +1,72 @@
+"""Waiting for this machine's notice, and draining its node when it comes."""
+
+import threading
+import time
+
+from spotkeeper.agent.metadata import Metadata
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.kube import nodes
+from spotkeeper.kube.client import Api
+from spotkeeper.model.orders import Order, Origin, Step, StepKind
+from spotkeeper.workflows.drain import Report, existing_node
+from spotkeeper.workflows.draining.engine import Engine
+
+POLL_SECONDS = 1
+STALE_SECONDS = 600  # a machine that is alive this long after its time has been spared
+SHORTEST_DRAIN_SECONDS = 5  # for a notice with no lead time
+SAME_ERROR_SECONDS = 60
+
+
+class Agent:
+    def __init__(self, api: Api, node: str, metadata: Metadata, report: Report, grace: int | None = None):
+        self._api, self._node, self._metadata, self._report, self._grace = api, node, metadata, report, grace
+        self._handled: float | None = None
+        self._may_be_marked = True
+
+    def run(self, stop: threading.Event) -> None:
+        quiet_until: dict[type, float] = {}
+        while not stop.is_set():
+            try:
+                self._look(stop)
+            except SpotkeeperError as error:
+                if time.monotonic() >= quiet_until.get(type(error), 0):
+                    quiet_until[type(error)] = time.monotonic() + SAME_ERROR_SECONDS
+                    self._tell(StepKind.ERROR, str(error))
+            stop.wait(POLL_SECONDS)
+
+    def _look(self, stop: threading.Event) -> None:
+        deadline = self._metadata.deadline()
+        if deadline is None or deadline < time.time() - STALE_SECONDS:
+            self._lift_old_order()
+        elif deadline != self._handled:
+            self._drain(deadline, stop)
+            self._handled = deadline
+
+    def _drain(self, deadline: float, stop: threading.Event) -> None:
+        order = Order(
+            cause="spot interruption", origin=Origin.AGENT, deadline=deadline, grace_seconds=self._grace
+        )
+        self._may_be_marked = True
+        nodes.mark(self._api, existing_node(self._api, self._node), order)
+        self._tell(StepKind.CORDONED, f"the machine goes in {max(0, deadline - time.time()):.0f} s")
+        # It goes on after the node is empty, for late pods, but does not take the lease to its grave.
+        end = max(deadline - 1, time.time() + SHORTEST_DRAIN_SECONDS)
+        with Engine(self._api, self._report, own={self._node}) as engine:
+            while time.time() < end and not stop.is_set():
+                engine.turn()
+
+    def _lift_old_order(self) -> None:
+        """A machine that was stopped or hibernated comes back as the same, still cordoned node."""
+        if not self._may_be_marked:
+            return
+        node = existing_node(self._api, self._node)
+        order = nodes.order_of(node)
+        if order and order.origin is Origin.AGENT:
+            if time.time() < (order.deadline or 0):
+                return
+            if nodes.conclude(self._api, node, None):
+                self._tell(StepKind.REFUSED, "the machine has outlived its notice, so the drain is undone")
+        self._may_be_marked = False
+
+    def _tell(self, kind: StepKind, detail: str) -> None:
+        self._report(Step(node=self._node, kind=kind, detail=detail))

@@ -1,0 +1,49 @@
+"""`spotkeeper agent`: drain this machine's node when its cloud gives notice."""
+
+import json
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spotkeeper.cli.drain import Output, printable, stop_on_signal
+
+
+class Cloud(StrEnum):
+    AWS = "aws"
+    ALIBABA = "alibaba"
+    TENCENT = "tencent"
+
+
+def agent(
+    provider: Annotated[
+        Cloud, typer.Option(case_sensitive=False, help="The cloud that this machine runs in.")
+    ],
+    node: Annotated[str, typer.Option(envvar="NODE_NAME", help="This machine's node.")],
+    metadata_url: Annotated[str | None, typer.Option(help="By default the provider's own address.")] = None,
+    kubeconfig: Annotated[Path | None, typer.Option(help="By default the pod's service account.")] = None,
+    grace_seconds: Annotated[
+        int | None, typer.Option(min=1, max=3600, help="The pods' grace in a drain. By default their own.")
+    ] = None,
+    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
+) -> None:
+    """Watch this machine's metadata for a spot notice, and drain its node. Runs until SIGTERM."""
+    from spotkeeper.agent.metadata import PROVIDERS, Metadata
+    from spotkeeper.agent.watch import Agent
+    from spotkeeper.kube.kubeconfig import from_file, from_service_account
+    from spotkeeper.model.orders import Step
+
+    def log(step: Step) -> None:
+        at = datetime.now(UTC).isoformat(timespec="milliseconds")
+        if output is Output.JSON:
+            typer.echo(json.dumps({"time": at, **step.model_dump(mode="json")}))
+        else:
+            typer.echo(printable("  ".join(filter(None, (at, step.kind, step.node, step.pod, step.detail)))))
+
+    if metadata_url is not None and not metadata_url.startswith(("http://", "https://")):
+        raise typer.BadParameter("expected an address that starts with http://", param_hint="--metadata-url")
+    api = from_file(kubeconfig) if kubeconfig else from_service_account()
+    metadata = Metadata(PROVIDERS[provider], metadata_url or PROVIDERS[provider].url)
+    Agent(api, node.strip(), metadata, log, grace_seconds).run(stop_on_signal())

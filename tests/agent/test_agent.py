@@ -1,0 +1,173 @@
+"""Every agent here is given the address of a metadata mock on loopback."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import yaml
+
+from spotkeeper.agent.metadata import PROVIDERS, Metadata, MetadataError
+from spotkeeper.kube import nodes
+from spotkeeper.model.orders import Order, Origin, Phase
+from spotkeeper_sandbox.cluster.meter import Meter
+from spotkeeper_sandbox.cluster.objects import deployment, stateful_set
+from spotkeeper_sandbox.waiting import until
+
+MANIFESTS = Path(__file__).parents[2] / "cluster" / "agent"
+# As each provider documents them: the path, the token's header, and the notice for a time in UTC.
+DIALECTS = {
+    "aws": (
+        "/latest/meta-data/spot/instance-action",
+        "X-aws-ec2-metadata-token",
+        lambda at: json.dumps({"action": "stop", "time": f"{at:%Y-%m-%dT%H:%M:%SZ}"}),
+    ),
+    "alibaba": (
+        "/latest/meta-data/instance/spot/termination-time",
+        "X-aliyun-ecs-metadata-token",
+        lambda at: f"{at:%Y-%m-%dT%H:%M:%SZ}",
+    ),
+    "tencent": (
+        "/latest/meta-data/spot/termination-time",
+        None,
+        lambda at: f"{at + timedelta(hours=8):%Y-%m-%d %H:%M:%S}\n",
+    ),
+}
+
+
+class Mock(ThreadingHTTPServer):
+    def __init__(self, provider):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.notice_path, self.header, self.spell = DIALECTS[provider]
+        self.notice, self.token, self.polls = None, "first", 0
+
+    def give_notice(self, seconds):
+        deadline = int(time.time() + seconds)
+        self.notice = self.spell(datetime.fromtimestamp(deadline, UTC))
+        return deadline
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_PUT(self):
+        asked = self.path == "/latest/api/token" and self.headers.get(f"{self.server.header}-ttl-seconds")
+        self.reply(200, self.server.token) if asked else self.reply(400)
+
+    def do_GET(self):
+        mock = self.server
+        mock.polls += 1
+        if mock.header and self.headers.get(mock.header) != mock.token:
+            self.reply(401)
+        elif self.path == mock.notice_path and mock.notice is not None:
+            self.reply(200, mock.notice)
+        else:
+            self.reply(404, "<html>404 - Not Found</html>")
+
+    def reply(self, status, body=""):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def mocked(provider):
+    with Mock(provider) as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield mock
+        finally:
+            mock.shutdown()
+
+
+@pytest.fixture
+def agent(cluster, tmp_path):
+    """Runs the command on the node `doomed`, with the rights of the shipped service account."""
+    cluster.kubectl("apply", "-f", MANIFESTS / "rbac.yaml")
+    config = yaml.safe_load(cluster.kubectl("config", "view", "--raw", "--flatten"))
+    token = cluster.kubectl("create", "token", "spotkeeper-agent", "-n", "kube-system")
+    config["users"][0]["user"] = {"token": token.strip()}
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+
+    @contextmanager
+    def running(provider, mock):
+        program = Path(sys.executable).with_name("spotkeeper")
+        options = ["--provider", provider, "--metadata-url", mock.url, "--kubeconfig", tmp_path / "config"]
+        with subprocess.Popen(
+            [program, "agent", "--node", "doomed", *options], stdout=subprocess.PIPE
+        ) as process:
+            try:
+                yield
+            finally:
+                process.terminate()
+                log = process.stdout.read().decode()
+        assert process.returncode == 0 and "  error  " not in log, log
+
+    return running
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+def test_each_providers_notice_gives_the_same_deadline(provider):
+    with mocked(provider) as mock:
+        metadata = Metadata(PROVIDERS[provider], mock.url)
+        assert metadata.deadline() is None
+        assert mock.give_notice(120) == metadata.deadline()
+
+
+def test_a_token_that_is_no_longer_accepted_is_replaced():
+    with mocked("aws") as mock:
+        metadata = Metadata(PROVIDERS["aws"], mock.url)
+        metadata.deadline()
+        mock.token, deadline = "second", mock.give_notice(120)
+        with pytest.raises(MetadataError, match="401"):
+            metadata.deadline()
+        assert metadata.deadline() == deadline
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+@pytest.mark.parametrize("reply", ["", "<html>ok</html>", '{"time": 5}', "[]", "[" * 100_000], ids=range(5))
+def test_a_reply_with_no_time_is_an_error_and_never_a_notice(provider, reply):
+    with mocked(provider) as mock, pytest.raises(MetadataError, match="gave no time"):
+        mock.notice = reply
+        Metadata(PROVIDERS[provider], mock.url).deadline()
+
+
+def test_a_notice_drains_the_node_with_no_capacity_lost(cluster, agent):
+    cluster.add_node("doomed")
+    cluster.apply(deployment("web"), stateful_set("db"))
+    cluster.settle()
+    cluster.add_node("spare")
+    with mocked("tencent") as mock, agent("tencent", mock), Meter(cluster) as meter:
+        until(lambda: mock.polls)
+        assert cluster.node("doomed")["spec"] == {}
+        deadline = mock.give_notice(120)
+        until(lambda: (found := nodes.progress_of(cluster.node("doomed"))) and found.phase is Phase.DRAINED)
+    assert nodes.order_of(cluster.node("doomed")).deadline == deadline
+    assert cluster.pods(node="doomed") == []
+    assert "default/web" not in meter.outages
+
+
+@pytest.mark.parametrize(("origin", "lifted"), [(Origin.AGENT, True), (Origin.STACK, False)])
+def test_a_machine_that_comes_back_is_uncordoned_unless_the_stack_holds_it(cluster, agent, origin, lifted):
+    cluster.add_node("doomed")
+    nodes.mark(
+        cluster.api, cluster.node("doomed"), Order(cause="stop", origin=origin, deadline=time.time() - 60)
+    )
+    with mocked("aws") as mock, agent("aws", mock):
+        until(lambda: mock.polls >= 2)
+    assert (cluster.node("doomed")["spec"] == {}) is lifted
+
+
+def test_the_api_server_accepts_the_daemon_set(control_plane):
+    said = control_plane.kubectl(
+        "apply", "--dry-run=server", "--validate=strict", "-f", MANIFESTS / "daemonset.yaml"
+    )
+    assert "spotkeeper-agent" in said

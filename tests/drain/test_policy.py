@@ -1,0 +1,194 @@
+"""Properties of the pure decisions, over clusters that Hypothesis makes up."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kubernetes.utils import parse_quantity
+
+from spotkeeper.model.drains import Act, Occupancy, Tenant
+from spotkeeper.model.orders import Order, Origin, Relief
+from spotkeeper.model.pods import HASH_LABEL, RELEASED, Owner, Pod, Release
+from spotkeeper.model.scheduling import Host, Needs, pod_total, thousandths
+from spotkeeper.model.selectors import Index, Requirement, Selector
+from spotkeeper.model.workloads import Budget, Deployment, Namespace, ReplicaSet, Service, Workload
+from spotkeeper.policy import verdicts
+from spotkeeper.policy.draining import plan
+from spotkeeper.policy.room import Fit, Room
+
+NOW = 1000
+OWNER = Owner("ReplicaSet", "web", "rs")
+quick = settings(derandomize=True, max_examples=150, deadline=None)
+
+
+@dataclass
+class World:
+    replicas: int = 1
+    max_surge: int = 1
+    owned: list = field(default_factory=list)
+    budgets: list = field(default_factory=list)
+    nodes: dict = field(default_factory=dict)
+
+    def namespace(self, name):
+        return Namespace(budgets=Index(self.budgets))
+
+    def workload(self, pod):
+        replica_set = ReplicaSet("web", "rs", self.replicas, "web")
+        return Workload(replica_set, Deployment("web", "d", self.max_surge), self.owned)
+
+    def claims(self, pod):
+        return ()
+
+    def selected(self, namespace, selector):
+        return self.owned
+
+    def hosts(self):
+        return self.nodes
+
+    def occupancy(self, node):
+        return Occupancy()
+
+    def confirm(self, node):
+        return True
+
+
+def replica(number, node, ready, released=False, replicas=1):
+    labels = {RELEASED if released else HASH_LABEL: "h"}
+    release = Release("web", "rs", "d", replicas) if released else None
+    return Pod("ns", f"p{number}", f"u{number}", node, labels, {}, OWNER, release, 0 if ready else None)
+
+
+orders = st.builds(
+    Order,
+    cause=st.just("test"),
+    origin=st.sampled_from(Origin),
+    deadline=st.none() | st.integers(NOW - 50, NOW + 200),
+    relief=st.sampled_from(Relief),
+    since=st.just(NOW - 1),
+)
+
+
+@st.composite
+def scenes(draw, orders=orders):
+    """One Deployment, spread over two doomed nodes and a safe one, at any point of a drain."""
+    replicas = draw(st.integers(1, 6))
+    marked = {"a": draw(orders), "b": draw(orders)}
+    states = st.tuples(st.sampled_from(["a", "b", "safe", ""]), st.booleans(), st.booleans())
+    pods = [
+        replica(number, node, ready and bool(node), released and node in marked, replicas)
+        for number, (node, ready, released) in enumerate(draw(st.lists(states, max_size=12)))
+    ]
+    budgets = [
+        Budget("web", Selector(), allowed) for allowed in draw(st.lists(st.integers(0, 3), max_size=1))
+    ]
+    nodes = {"safe": Host("safe", {}, {"pods": 1000 * draw(st.integers(0, 8))})}
+    world = World(replicas, draw(st.integers(0, 3)), [pod for pod in pods if not pod.release], budgets, nodes)
+    tenants = [Tenant(pod, marked[pod.node]) for pod in pods if pod.node in marked]
+    return world, pods, plan(tenants, marked, world, NOW)
+
+
+def doing(decisions, *acts):
+    return [decision.tenant.pod for decision in decisions if decision.act in acts]
+
+
+@quick
+@given(scenes())
+def test_released_pods_stop_only_while_the_rest_make_up_the_replicas(scene):
+    world, pods, decisions = scene
+    stopped = [pod for pod in doing(decisions, Act.EVICT, Act.DELETE) if pod.release and pod.serving]
+    assert not stopped or sum(pod.serving for pod in pods) - len(stopped) >= world.replicas
+
+
+@quick
+@given(scenes())
+def test_no_more_serving_pods_are_evicted_than_the_budget_allows(scene):
+    world, _, decisions = scene
+    assert all(
+        sum(pod.serving for pod in doing(decisions, Act.EVICT)) <= each.allowed for each in world.budgets
+    )
+
+
+@quick
+@given(scenes())
+def test_a_last_call_is_made_exactly_when_it_is_due(scene):
+    for decision in scene[2]:
+        deadline = decision.tenant.order.deadline
+        due = deadline is not None and deadline - decision.tenant.pod.grace - verdicts.MARGIN_SECONDS <= NOW
+        assert (decision.act is Act.LAST_CALL) == due
+
+
+@quick
+@given(scenes(orders.map(lambda order: order.but(deadline=None))))
+def test_voluntary_drains_together_stay_within_max_surge_and_delete_nothing(scene):
+    world, pods, decisions = scene
+    new = doing(decisions, Act.RELEASE)
+    assert not new or len(new) + sum(bool(pod.release) for pod in pods) <= world.max_surge
+    assert not doing(decisions, Act.DELETE, Act.LAST_CALL)
+
+
+@quick
+@given(st.integers(0, 4000), st.none() | st.text(max_size=12) | st.integers(0).map(str), orders)
+def test_a_grace_is_never_zero_and_ends_by_the_deadline_where_it_can(declared, annotation, order):
+    annotations = {} if annotation is None else {"spotkeeper.io/grace-seconds": annotation}
+    grace = verdicts.grace_left(Pod("ns", "p", "u", annotations=annotations, grace=declared), order, NOW)
+    assert grace >= 1
+    assert not order.forced or grace == 1 or NOW + grace <= order.deadline
+
+
+@quick
+@given(st.lists(orders, min_size=1, max_size=5))
+def test_whatever_the_sequence_of_orders_the_earliest_deadline_stands(arrivals):
+    standing = arrivals[0]
+    for order in arrivals:
+        standing = standing.merged(order)
+        assert standing.merged(order) == standing
+    assert standing.deadline == min((order.deadline for order in arrivals if order.forced), default=None)
+
+
+@quick
+@given(st.lists(st.integers(0, 10), max_size=5), st.lists(st.integers(1, 6), max_size=15))
+def test_room_is_promised_first_fit_and_never_twice(capacities, sizes):
+    hosts = {f"n{n}": Host(f"n{n}", {}, {"cpu": cpu}) for n, cpu in enumerate(capacities)}
+    room, free = Room(World(nodes=hosts), ()), list(capacities)
+    for size in sizes:
+        fitting = next((n for n, left in enumerate(free) if left >= size), None)
+        fit = room.take(Pod("ns", "p", "u"), replace(Needs(), requests=(("cpu", size),)))
+        assert fit is (Fit.NO if fitting is None else Fit.YES)
+        if fitting is not None:
+            free[fitting] -= size
+
+
+words = st.sampled_from("abc")
+requirements = st.builds(
+    Requirement, words, st.sampled_from(["In", "NotIn", "Exists", "DoesNotExist"]), st.tuples(words)
+)
+
+
+@quick
+@given(st.lists(st.lists(requirements, max_size=3), max_size=8), st.dictionaries(words, words))
+def test_the_index_finds_what_trying_every_selector_finds(selectors, labels):
+    services = [Service(str(n), Selector(tuple(each))) for n, each in enumerate(selectors)]
+    expected = [service for service in services if service.selector.matches(labels)]
+    assert Counter(Index(services).selecting(labels)) == Counter(expected)
+
+
+@quick
+@given(
+    st.decimals(0, 5000, places=2), st.sampled_from(["", "m", "k", "M", "G", "Ki", "Mi", "Gi", "Ti", "e3"])
+)
+def test_quantities_read_as_the_official_client_reads_them(number, unit):
+    assert thousandths(f"{number}{unit}") == int(parse_quantity(f"{number}{unit}") * Decimal(1000))
+
+
+def test_a_pod_requests_its_sidecars_beside_its_containers_and_its_largest_init_step():
+    def container(cpu, memory, **more):
+        return {"resources": {"requests": {"cpu": cpu, "memory": memory}}, **more}
+
+    spec = {
+        "initContainers": [container("100m", "1", restartPolicy="Always"), container("2", "1")],
+        "containers": [container("500m", "4"), container("500m", "4")],
+        "overhead": {"cpu": "10m"},
+    }
+    assert pod_total(spec, "requests") == {"cpu": 2110, "memory": 9000}
