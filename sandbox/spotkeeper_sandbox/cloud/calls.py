@@ -43,7 +43,7 @@ class Call:
     principal: str  # a role's name, or "admin"
     time: float
     needs: tuple[Need, ...] = ()
-    allowed: bool = True
+    denial: str = ""  # why IAM refused it
     error: str | None = None  # the code that it failed with
     result: Json | None = None  # kept for writes that moto did not serve
 
@@ -54,6 +54,10 @@ class Call:
     @property
     def write(self) -> bool:
         return not self.operation.startswith(READS) and not self.params.get("DryRun")
+
+    @property
+    def allowed(self) -> bool:
+        return not self.denial
 
     @property
     def actions(self) -> set[str]:

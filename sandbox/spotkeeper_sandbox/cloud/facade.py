@@ -10,9 +10,12 @@ from botocore.config import Config
 
 from spotkeeper.clock import Clock
 from spotkeeper.model.base import Json, Market
-from spotkeeper_sandbox.cloud import builder, eks, server
+from spotkeeper_sandbox.cloud import builder, passthrough, server, tokens
+from spotkeeper_sandbox.cloud.api import eks
 from spotkeeper_sandbox.cloud.calls import Call, Handler, Hook
+from spotkeeper_sandbox.cloud.controls import Capacity
 from spotkeeper_sandbox.cloud.gateway import Gateway
+from spotkeeper_sandbox.cloud.limits import Limits
 from spotkeeper_sandbox.cloud.values import ADMIN, NOTICE_SECONDS, Ending, Identity, Instance, Timings
 from spotkeeper_sandbox.cloud.world import World
 
@@ -41,7 +44,7 @@ class Cloud:
 
     def start(self, port: int = 0) -> Self:
         """Listen. With no clock given, a thread also keeps time; with one, calls and `tick()` do."""
-        self._server = server.listen(self._gateway, port)
+        self._server = server.Server(self._gateway, port)
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
         if self._ticks_itself:
             threading.Thread(target=self._keep_time, name="cloud-clock", daemon=True).start()
@@ -63,7 +66,7 @@ class Cloud:
 
     def tick(self) -> None:
         """Do all that has fallen due."""
-        with self._gateway.locked():
+        with self._gateway.locked(write=False):
             pass
 
     def advance(self, seconds: float, step: float = 1) -> None:
@@ -76,6 +79,7 @@ class Cloud:
     def reset(self) -> None:
         """Empty the account, moto's part too. Roles, subscribers and served operations stay."""
         self._gateway.reset()
+        passthrough.reset()
 
     # Getting in
 
@@ -133,7 +137,8 @@ class Cloud:
 
         `on_demand_percent=None` makes it without a mixed policy, and a mapping of `types` gives weights.
         `template` adds to the launch template's data, and `group` to CreateAutoScalingGroup's parameters.
-        `nodegroup` makes it that managed node group of EKS. Nodes use the role and profile `node`.
+        `nodegroup` makes it that managed node group of EKS. Nodes use the role and profile `node`,
+        and the launch template `<name>-nodes`.
         """
         with self._gateway.locked() as world:
             request = builder.launch_settings(world, name, types, on_demand_percent, on_demand_base, template)
@@ -150,7 +155,7 @@ class Cloud:
     def add_cluster(self, name: str, endpoint: str, ca_pem: str, **fields: Any) -> None:
         """Make EKS describe an API server. `fields` replace those of DescribeCluster's reply."""
         with self._gateway.locked() as world:
-            world.clusters[name] = eks.Cluster.new(world, name, endpoint, ca_pem, fields)
+            world.clusters[name] = eks.new_cluster(world, name, endpoint, ca_pem, fields)
 
     def grant_access(self, cluster: str, role: str, groups: Sequence[str]) -> None:
         """What CreateAccessEntry does."""
@@ -160,8 +165,8 @@ class Cloud:
 
     def authenticate(self, cluster: str, token: str) -> Identity | None:
         """Who an EKS bearer token is, or None where EKS would answer 401."""
-        with self._gateway.locked() as world:
-            return eks.authenticate(world, self._gateway.principals, cluster, token)
+        with self._gateway.locked(write=False) as world:
+            return tokens.authenticate(world, self._gateway.principals, cluster, token)
 
     # Making trouble
 
@@ -198,14 +203,24 @@ class Cloud:
         zone: str | None = None,
         instance_type: str | None = None,
         code: str = "InsufficientInstanceCapacity",
+        after: int = 0,
     ) -> None:
         """Whether launches succeed in a market, or in part of it. The latest switch that matches holds.
 
         `code` is any launch error. With `Client.InvalidKMSKey.InvalidState`, or any other `Client.` or
         `Server.` code, the launch gives an id and the instance terminates instead of running.
+        `after` lets so many launches succeed first.
         """
+        switch = Capacity(
+            market=Market(market),
+            available=available,
+            zone=zone,
+            instance_type=instance_type,
+            code=code,
+            after=after,
+        )
         with self._gateway.locked() as world:
-            world.market.switch(Market(market), zone, instance_type, None if available else code)
+            switch.apply(world)
 
     def set_spot_price(self, instance_type: str, zone: str, price: float) -> None:
         with self._gateway.locked() as world:
@@ -213,7 +228,7 @@ class Cloud:
 
     def limit_rates(self, on: bool = True) -> None:
         """Throttle the calls of roles by AWS's token buckets. Off at first."""
-        self._gateway.limits.switch(on)
+        self._gateway.limits = Limits(on)
 
     @contextmanager
     def intercept(self, before: Hook | None = None, after: Hook | None = None) -> Iterator[None]:
@@ -241,7 +256,7 @@ class Cloud:
     def publish(self, event: Json) -> None:
         """Put a whole event on the bus, such as one of AWS Health."""
         with self._gateway.locked() as world:
-            world.bus.outbox.append(event)
+            world.outbox.append(event)
 
     @property
     def calls(self) -> list[Call]:
@@ -253,15 +268,15 @@ class Cloud:
 
     def instances(self, group: str | None = None) -> list[Instance]:
         """All instances ever launched, or a group's present members, without lag."""
-        with self._gateway.locked() as world:
-            ids = world.groups.get(group).active_ids() if group else world.machines.all
+        with self._gateway.locked(write=False) as world:
+            ids = [member.id for member in world.group(group).active()] if group else world.machines.all
             return [world.machines.all[each] for each in ids]
 
     def instance(self, instance_id: str) -> Instance:
-        with self._gateway.locked() as world:
+        with self._gateway.locked(write=False) as world:
             return world.machines.find([instance_id])[0]
 
     def group(self, name: str) -> Json:
         """A group as DescribeAutoScalingGroups gives it, without lag."""
-        with self._gateway.locked() as world:
-            return world.groups.get(name).describe()
+        with self._gateway.locked(write=False) as world:
+            return world.group(name).describe()

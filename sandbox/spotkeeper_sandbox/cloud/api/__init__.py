@@ -1,0 +1,36 @@
+"""The operations that the model serves itself, each a function named as boto3 names it."""
+
+from collections.abc import Callable
+from types import ModuleType
+
+from spotkeeper.model.base import Json
+from spotkeeper_sandbox.cloud.api import (
+    eks,
+    elbv2,
+    events,
+    fleets,
+    group_members,
+    group_settings,
+    instances,
+    launch_resources,
+    prices,
+)
+from spotkeeper_sandbox.cloud.calls import Call
+from spotkeeper_sandbox.cloud.world import World
+
+Operation = Callable[[World, Call], Json | None]
+MODULES: dict[str, tuple[ModuleType, ...]] = {
+    "ec2": (instances, fleets, launch_resources, prices),
+    "autoscaling": (group_settings, group_members),
+    "eks": (eks,),
+    "elbv2": (elbv2,),
+    "events": (events,),
+    "pricing": (prices,),
+}
+# moto would answer for these from a world of its own, which knows none of our groups or clusters.
+WHOLLY_OURS = ("autoscaling", "eks", "elbv2", "pricing")
+
+
+def find(service: str, method: str) -> Operation | None:
+    found = (getattr(module, method, None) for module in MODULES.get(service, ()))
+    return next(filter(None, found), None)
