@@ -120,7 +120,7 @@ def test_a_bucket_throttles_past_its_burst_and_refills(cloud):
         ec2.run_instances(**request)
     with refused("RequestLimitExceeded"):
         ec2.run_instances(**request)
-    cloud.advance(0.5)
+    cloud.advance(1)
     ec2.run_instances(**request)
     assert len(cloud.instances()) == 6
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.model.base import Json
@@ -24,6 +25,13 @@ class Dropped(Exception):
 def invalid(message: str) -> AwsError:
     """Auto Scaling gives nearly every refusal this one code."""
     return AwsError("ValidationError", message)
+
+
+def without_nulls(value: Any) -> Any:
+    """A copy of a reply as the wire would deliver it, where None stands for an absent member."""
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return [without_nulls(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 @dataclass(frozen=True)

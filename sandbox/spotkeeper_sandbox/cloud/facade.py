@@ -12,7 +12,7 @@ from spotkeeper.clock import Clock
 from spotkeeper.model.base import Json, Market
 from spotkeeper_sandbox.cloud import builder, passthrough, server, tokens
 from spotkeeper_sandbox.cloud.api import eks
-from spotkeeper_sandbox.cloud.calls import Call, Handler, Hook
+from spotkeeper_sandbox.cloud.calls import AwsError, Call, Handler, Hook, without_nulls
 from spotkeeper_sandbox.cloud.controls import Capacity
 from spotkeeper_sandbox.cloud.gateway import Gateway
 from spotkeeper_sandbox.cloud.limits import Limits
@@ -100,7 +100,7 @@ class Cloud:
         principal = self._gateway.principals.named(role)
         with self._making:
             if (service, role) not in self._clients:
-                self._clients[service, role] = self._session.client(  # type: ignore[call-overload]
+                self._clients[service, role] = self._session.client(
                     service,
                     endpoint_url=self.endpoint,
                     aws_access_key_id=principal.key,
@@ -108,6 +108,15 @@ class Cloud:
                     config=Config(retries={"total_max_attempts": 1}, max_pool_connections=50, proxies={}),
                 )
             return self._clients[service, role]
+
+    def call(self, service: str, operation: str, params: Json, role: str = ADMIN) -> Json:
+        """Make a call that is not moto's without HTTP, which is many times quicker. Raises AwsError."""
+
+        def unknown(call: Call) -> None:
+            raise AwsError("InvalidAction", f"{call.name} is served only over HTTP.")
+
+        result = self._gateway.perform(Call(service, operation, params, role, self.clock.now()), unknown)
+        return dict(without_nulls(result or {}))
 
     def add_role(self, name: str, policies: Sequence[Json]) -> str:
         """Make a role, or replace its policy documents, and return its ARN. `env(name)` logs in as it."""

@@ -99,7 +99,7 @@ class Group:
         return int(min(size, base) + math.ceil(max(0, size - base) * percent / 100))
 
     def describe_member(self, member: Member) -> Json:
-        described = {
+        described: Json = {
             "InstanceId": member.id,
             "InstanceType": member.instance_type,
             "AvailabilityZone": member.zone,

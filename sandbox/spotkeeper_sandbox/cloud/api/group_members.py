@@ -53,7 +53,9 @@ def _newcomer(world: World, group: Group, instance_id: str) -> Member:
             f"The instance {instance_id} is in {instance.zone}, which is not a zone of {group.name}."
         )
     overrides = group.config.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", [])
-    override = next((each for each in overrides if each.get("InstanceType") == instance.instance_type), {})
+    override: Json = next(
+        (each for each in overrides if each.get("InstanceType") == instance.instance_type), {}
+    )
     weight = weight_of(
         catalog.TYPES[instance.instance_type], override, group.config.get("DesiredCapacityType")
     )

@@ -107,7 +107,7 @@ def _sizes(group: Group, params: Json) -> tuple[int, int, int]:
     low, high = params.get("MinSize", group.min), params.get("MaxSize", group.max)
     if not 0 <= low <= high:
         raise invalid(f"Max bound, {high}, must be greater than or equal to min bound, {low}")
-    desired = params.get("DesiredCapacity", min(max(group.desired, low), high))
+    desired: int = params.get("DesiredCapacity", min(max(group.desired, low), high))
     if not low <= desired <= high:
         raise invalid(
             f"Desired capacity:{desired} must be between the specified min size:{low} and max size:{high}"
