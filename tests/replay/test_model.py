@@ -1,0 +1,146 @@
+from itertools import pairwise, product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spotkeeper.model.base import Market
+from spotkeeper.policy import damping
+from spotkeeper.policy.ratio import most_moves
+from spotkeeper.replay import groups, hindsight
+from spotkeeper.replay.keeper import Keeper, spotkeeper
+from spotkeeper.replay.terms import NOTICE, REACTION, Terms
+from spotkeeper.replay.trace import Steps, Trace, read_trace
+from spotkeeper.replay.world import World
+
+
+def trace(*zones, gap=600):
+    starts = np.arange(len(zones[0])) * float(gap)
+    steps = {f"zone-{at}": Steps.of(starts, np.array(counts)) for at, counts in enumerate(zones)}
+    return Trace("made", len(starts) * gap, steps)
+
+
+def zones(samples, counts, most=3):
+    zone = st.lists(st.sampled_from(counts), min_size=samples, max_size=samples)
+    return st.lists(zone, min_size=1, max_size=most)
+
+
+def test_each_policy_is_short_for_as_long_as_its_replacement_is_late():
+    handover, terms = trace([1, 0, 0], [0, 1, 1], gap=1000), Terms(2, boot=70)
+    overlapping = trace([1, 1, 0, 0], [0, 1, 1, 1])
+    assert groups.spot_group(overlapping, terms).seconds_short == REACTION + 70
+    assert groups.capacity_rebalance(overlapping, terms).seconds_short == 0
+    # The second zone opens only at 1000 s, and a group asks again at 1020 s.
+    assert groups.capacity_rebalance(handover, terms).seconds_short == 20 + 70
+    assert spotkeeper(handover, terms).seconds_short == 0
+    assert spotkeeper(handover, Terms(2, boot=220)).seconds_short == REACTION + 220 - NOTICE
+
+
+def test_a_replacement_is_paid_for_while_it_overlaps_the_node_it_replaces():
+    outcome = spotkeeper(trace([1, 0]), Terms(4))
+    assert outcome.cost == pytest.approx((600 / 3 + 600 + NOTICE - REACTION) / 1200)
+    assert (outcome.interruptions, outcome.moves) == (4, 0)
+
+
+def test_a_zone_that_shrinks_takes_back_only_the_excess():
+    assert spotkeeper(trace([8, 5, 5]), Terms(8)).interruptions == 3
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(zones(4, [0, 1, 2], most=2))
+def test_hindsight_equals_an_exhaustive_search(counts):
+    counts[0][0], nodes, boot = 2, 2, 100
+    # Three stretches a sample: a node that serves in a sample's first must have booted in the one before.
+    cells = [[min(zone[max(at - 1, 0) // 3], zone[at // 3]) for zone in counts] for at in range(12)]
+    prices = [1 / 3] * len(counts) + [1]
+    best = None
+    for rooms in cells:
+        mixes = [(*s, nodes - sum(s)) for s in product(*(range(r + 1) for r in rooms)) if sum(s) <= nodes]
+        best = {
+            mix: boot * np.dot(mix, prices)
+            + min(
+                paid + boot * np.dot(np.subtract(mix, before).clip(0), prices)
+                for before, paid in (best or {mix: 0}).items()
+            )
+            for mix in mixes
+        }
+    outcome = hindsight.optimal(trace(*counts, gap=300), Terms(nodes, boot))
+    assert outcome.paid == pytest.approx(min(best.values()))
+    assert outcome.availability == 1
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    zones(25, [0, 0, 1, 3, 30, 30]),
+    st.sampled_from([17, 60, 130, 400]),
+    st.builds(
+        Terms,
+        nodes=st.sampled_from([1, 2, 7, 25]),
+        boot=st.sampled_from([0, 30, 70, NOTICE - REACTION - 1]),
+        on_demand_percent=st.sampled_from([0, 30]),
+        az_rebalance=st.booleans(),
+    ),
+)
+def test_a_boot_within_the_notice_loses_nothing_leaks_nothing_and_never_beats_hindsight(counts, gap, terms):
+    calm = trace(*(zone + [30] * (9000 // gap) for zone in counts), gap=gap)
+    keeper = Keeper(World(calm, terms))
+    outcome = keeper.world.run()
+    assert outcome.seconds_short == 0
+    assert outcome.cost >= hindsight.optimal(calm, terms).cost - 1e-9
+    markets = [machine.market for machine in keeper.world.machines.values()]
+    assert (len(markets), markets.count(Market.ON_DEMAND)) == (terms.nodes, terms.on_demand_nodes)
+
+
+@pytest.mark.parametrize("nodes", [4, 19, 50])
+def test_the_return_to_spot_moves_a_tenth_of_the_pool_at_a_time(nodes):
+    outcome = spotkeeper(trace([0] + [1] * 6), Terms(nodes))
+    assert max(outcome.spot + outcome.on_demand) == nodes + most_moves(nodes)
+    assert (outcome.moves, outcome.spot[-1]) == (nodes, nodes)
+
+
+def returns(outcome):
+    """When a node of a pool that had no spot left began to serve on spot again."""
+    return [
+        at
+        for at, (was, now) in zip(outcome.times[1:], pairwise(outcome.spot), strict=False)
+        if now > was == 0
+    ]
+
+
+def test_spot_that_comes_and_goes_is_held_off_until_a_quiet_period(monkeypatch):
+    flapping = trace(*[[1, 0] * 7 + [1] * 16] * 3, gap=300)
+    outcome = spotkeeper(flapping, Terms(10))
+    assert sum(0 < at < 4200 for at in returns(outcome)) <= 3  # of six chances
+    assert max(np.diff(returns(outcome))) > 1800
+    assert outcome.availability == 1 and outcome.spot[-1] == 10
+
+    monkeypatch.setattr(damping, "RETURN_TO_SPOT", damping.Curve(first=10, longest=10))
+    assert spotkeeper(flapping, Terms(10)).interruptions > outcome.interruptions
+
+
+def test_the_hold_off_grows_with_each_quick_fallback_and_starts_over_after_a_quiet_period():
+    strikes, now, holds = {}, 0, []
+    for quiet in (0, 600, 600, 600, 600, 1000):
+        now += quiet
+        strikes = damping.strike(strikes, damping.SPOT, damping.RETURN_TO_SPOT, now)
+        holds.append(strikes[damping.SPOT].until - now)
+        now += holds[-1]
+    assert holds == [10, 80, 640, 1800, 1800, 10]
+
+
+def test_a_long_outage_does_not_delay_the_return():
+    outcome = spotkeeper(trace([1] + [0] * 60 + [1] * 2), Terms(1))
+    assert returns(outcome)[-1] - 61 * 600 <= 180 + 70
+
+
+@pytest.mark.parametrize(
+    ("name", "spot_at_best"), [("gpu-us-east-1", 0.72), ("gpu-16-nodes", 0.85), ("r5-us-east-1", 0.985)]
+)
+def test_recorded_traces_keep_full_capacity_near_the_cost_of_hindsight(shared, name, spot_at_best):
+    recorded, terms = read_trace(shared / "traces" / name), Terms(16)
+    outcome = spotkeeper(recorded, terms)
+    assert outcome.availability >= 0.999
+    assert 1 < outcome.cost / hindsight.optimal(recorded, terms).cost <= 1.1
+    plain, rebalancing = groups.spot_group(recorded, terms), groups.capacity_rebalance(recorded, terms)
+    assert plain.availability < rebalancing.availability < spot_at_best
