@@ -215,3 +215,14 @@ def test_on_the_wall_clock_the_cloud_keeps_time_by_itself():
         while heard[-1]["detail"]["state"] != "terminated" and time.monotonic() < deadline:
             time.sleep(0.05)
         assert heard[-1]["detail"]["state"] == "terminated"
+
+
+def test_spot_cannot_be_bought_without_its_service_role(cloud):
+    cloud.add_group("g", 0, min_size=0)
+    iam = cloud.client("iam")
+    iam.delete_service_linked_role(RoleName="AWSServiceRoleForEC2Spot")
+    with refused("NoSuchEntity"):
+        iam.get_role(RoleName="AWSServiceRoleForEC2Spot")
+    assert buy(cloud) == []
+    iam.create_service_linked_role(AWSServiceName="spot.amazonaws.com")
+    assert len(buy(cloud)) == 1

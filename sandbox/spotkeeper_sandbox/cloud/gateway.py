@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from botocore import xform_name
-
 from spotkeeper.model.base import Json
 from spotkeeper_sandbox.cloud import api, permissions, scaling
 from spotkeeper_sandbox.cloud.calls import AwsError, Call, Handler, Hook
@@ -103,7 +101,8 @@ class Gateway:
         return result
 
     def _admit(self, call: Call) -> None:
-        if call.principal != ADMIN:
+        dry_run = call.service == "ec2" and call.params.get("DryRun")
+        if call.principal != ADMIN or dry_run:  # which finds out whether all that it names exists
             principal = self.principals.named(call.principal)
             with self.locked(write=False) as world:
                 self.limits.spend(call)
@@ -115,14 +114,14 @@ class Gateway:
             if denied and (not deferred or any(need.action == call.name for need in denied)):
                 code = DENIALS.get(call.service, "AccessDeniedException")
                 raise AwsError(code, call.denial, 400 if call.service == "dynamodb" else 403)
-        if call.service == "ec2" and call.params.get("DryRun"):
+        if dry_run:
             raise AwsError("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
 
     def _serve(self, call: Call, otherwise: Handler) -> Json | None:
         handler = self.served.get((call.service, call.operation))
         if handler and (result := handler(call)) is not None:
             return result
-        if operation := api.find(call.service, xform_name(call.operation)):
+        if operation := api.find(call):
             with self.locked(call.write) as world:
                 return operation(world, call) or {}
         if call.service in api.WHOLLY_OURS:

@@ -71,6 +71,7 @@ def _luck(*words: str) -> float:
 class Marketplace:
     def __init__(self) -> None:
         self.prices: dict[tuple[str, str], float] = {}
+        self.has_spot_role = True
         self._switches: list[Switch] = []
 
     def switch(self, switch: Switch) -> None:
@@ -97,6 +98,8 @@ class Marketplace:
 
     def take(self, market: Market, offer: Offer) -> str | None:
         """Take one instance from the pool, or give the code of the refusal."""
+        if market is Market.SPOT and not self.has_spot_role:
+            return "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
         if market is Market.SPOT and offer.max_price < self.spot_price(offer.type, offer.subnet.zone):
             return "SpotMaxPriceTooLow"
         if switch := self._switch(market, offer.type, offer.subnet.zone):

@@ -41,6 +41,7 @@ class World(Agenda):
         self.groups: dict[str, Group] = {}
         self.launch_configurations: dict[str, Json] = {}
         self.clusters: dict[str, Cluster] = {}
+        self.ebs: Json = {"EbsEncryptionByDefault": False, "KmsKeyId": "alias/aws/ebs"}
         self.tokens: dict[tuple[str, str], tuple[Json, Json]] = {}  # a request and its reply
         self._history: deque[Past] = deque()
 

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from types import ModuleType
 
+from botocore import xform_name
+
 from spotkeeper.model.base import Json
 from spotkeeper_sandbox.cloud.api import (
+    account,
     eks,
     elbv2,
     events,
@@ -20,7 +23,8 @@ from spotkeeper_sandbox.cloud.world import World
 
 Operation = Callable[[World, Call], Json | None]
 MODULES: dict[str, tuple[ModuleType, ...]] = {
-    "ec2": (instances, fleets, launch_resources, prices),
+    "ec2": (instances, fleets, launch_resources, prices, account),
+    "iam": (account,),
     "autoscaling": (group_settings, group_members),
     "eks": (eks,),
     "elbv2": (elbv2,),
@@ -31,6 +35,8 @@ MODULES: dict[str, tuple[ModuleType, ...]] = {
 WHOLLY_OURS = ("autoscaling", "eks", "elbv2", "pricing")
 
 
-def find(service: str, method: str) -> Operation | None:
-    found = (getattr(module, method, None) for module in MODULES.get(service, ()))
+def find(call: Call) -> Operation | None:
+    if call.service == "iam" and not account.concerns_us(call):
+        return None
+    found = (getattr(module, xform_name(call.operation), None) for module in MODULES.get(call.service, ()))
     return next(filter(None, found), None)
