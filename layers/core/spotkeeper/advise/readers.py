@@ -121,7 +121,7 @@ def _listed_spec(attributes: Mapping[str, str]) -> Spec:
         attributes["instanceType"].strip().lower(),
         int(attributes["vcpu"]),
         float(memory[1].replace(",", "")) if memory else None,
-        current=attributes.get("currentGeneration") != "No",
+        stated_current=attributes.get("currentGeneration") != "No",
     )
 
 

@@ -22,7 +22,7 @@ class Spec:
     stated_architecture: str | None = None
     gpus: int | None = None
     gpu_model: str | None = None
-    current: bool = True
+    stated_current: bool = True
 
     @property
     def family(self) -> str:
@@ -36,6 +36,11 @@ class Spec:
     def architecture(self) -> str:
         graviton = self.family == "a1" or re.match(r"[a-z]+\d+g", self.family)
         return self.stated_architecture or ("arm64" if graviton else "x86_64")
+
+    @property
+    def current(self) -> bool:
+        """Not every source says which generations are past."""
+        return self.stated_current and not re.fullmatch(r"a1|[cmr][1-4]", self.family)
 
     @property
     def has_gpu(self) -> bool:
@@ -91,7 +96,7 @@ def described(record: Mapping[str, Any]) -> Spec:
         # EC2 counts a fraction of a GPU as 0.
         gpus=sum(int(gpu.get("Count", 1)) or 1 for gpu in gpus) or None,
         gpu_model=gpus[0].get("Name") if gpus else None,
-        current=record.get("CurrentGeneration") is not False,
+        stated_current=record.get("CurrentGeneration") is not False,
     )
 
 
