@@ -1,5 +1,6 @@
 import pytest
 
+from spotkeeper.aws import session
 from spotkeeper.kube.webhook import webhook_manifest
 from spotkeeper_sandbox.sandbox import CLUSTER, Sandbox
 from spotkeeper_sandbox.waiting import until
@@ -22,3 +23,14 @@ def sandbox(stack, cluster):
     cluster.apply(webhook_manifest(stack.webhook_url(CLUSTER), PUBLIC_AUTHORITY.cert_pem.bytes().decode()))
     until(lambda: side_label(dry_run(cluster)), "the API server to call the webhook")
     return stack
+
+
+@pytest.fixture
+def as_reconcile(sandbox, monkeypatch):
+    """This process has the function's role and table."""
+    for name, value in sandbox.stack.functions["reconcile"].environment.items():
+        if name.startswith(("AWS_", "TABLE_")):
+            monkeypatch.setenv(name, value)
+    session.forget()
+    yield
+    session.forget()

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from spotkeeper.aws import session
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Patch
 from spotkeeper.kube.webhook import WEBHOOK
@@ -34,14 +33,9 @@ from tests.shares.scenes import (
 
 
 @pytest.fixture
-def keep(sandbox, cluster, monkeypatch):
+def keep(cluster, as_reconcile):
     """One run. With no seconds it takes one step and returns, as a run that is killed would."""
-    for name, value in sandbox.stack.functions["reconcile"].environment.items():
-        if name.startswith(("AWS_", "TABLE_")):
-            monkeypatch.setenv(name, value)
-    session.forget()
-    yield lambda seconds=60: keep_shares(cluster.member_api, "demo", time.time() + seconds)
-    session.forget()
+    return lambda seconds=60: keep_shares(cluster.member_api, "demo", time.time() + seconds)
 
 
 def spilled(cluster, *items, count, onto="on-demand"):

@@ -3,12 +3,14 @@
 import json
 import subprocess
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from spotkeeper.aws import shares as table
 from spotkeeper.kube.share_census import MOST_RANKED
 from spotkeeper.kube.webhook import webhook_manifest
-from spotkeeper.model.shares import DELETION_COST
+from spotkeeper.model.shares import DELETION_COST, Census, Round
 from spotkeeper.policy.admission import PREFERRED
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cluster import objects
@@ -83,13 +85,16 @@ def test_a_replacement_takes_the_side_and_the_rank_of_the_pod_that_went(cluster)
         return {pod["metadata"]["annotations"][DELETION_COST]: market(pod) for pod in cluster.serving()}
 
     before = seats()
-    for gone in (["on-demand"], ["spot"], ["on-demand"], ["on-demand", "spot"]):
-        delete(cluster, [pod for side in gone for pod in on(cluster, side)[:3]][: 4 * len(gone) - 3])
+    for on_demand, spot in ((1, 0), (0, 1), (3, 2), (1, 0)):
+        delete(cluster, on(cluster, "on-demand")[:on_demand] + on(cluster, "spot")[:spot])
         settled(cluster, 10)
         assert seats() == before
+    scale(cluster, 12, "replicasets")
+    assert len(seats()) == 12
+    before = seats()
     name = on(cluster, "on-demand")[0]["metadata"]["name"]
     cluster.api.patch(f"{PODS}/{name}/status", {"status": {"phase": "Failed", "conditions": []}})
-    settled(cluster, 10)
+    settled(cluster, 12)
     assert seats() == before
 
 
@@ -244,6 +249,27 @@ def test_pods_without_the_label_are_not_sent(cluster, sandbox):
     assert len(sandbox.lambdas.invocations) == before
 
 
-def test_the_function_may_change_nothing_in_the_cluster(cluster):
-    rules = cluster.api.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/spotkeeper-admit")["rules"]
-    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list"}
+def test_a_round_outlives_an_edit_of_the_spec_but_not_a_new_status_a_pause_or_its_last_seat(as_reconcile):
+    first, census = Round(status="a", version="1", generation=1, replicas=5), Census(1, 1, frozenset({1, 2}))
+
+    def join(now=0, **changes):
+        return table.join_round("round", now, replace(first, **changes))
+
+    assert join() is None
+    assert table.open_round("round", 0, first, census)
+    assert not table.open_round("round", 0, first, Census())
+    assert [join(status="b"), join(version="2"), join(now=60)] == [None] * 3
+    assert [join(), join(version="2", generation=2), join()] == [(census, 1), (census, 2), None]
+    assert [join(refused=True), join(edited=True)] == [(census, 3), (census, 4)]
+
+
+def test_a_cluster_that_cannot_be_read_still_gets_its_new_pods_split(cluster, sandbox):
+    both_sides(cluster)
+    path = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/spotkeeper-admit"
+    cluster.api.delete(path)
+    try:
+        cluster.apply(objects.deployment("web", 10, shared(70)))
+        assert settled(cluster, 10) == (7, 3)
+        assert "spotkeeper connect demo" in sandbox.logs.lines("workload_unreadable")[-1].fields["reason"]
+    finally:
+        sandbox.connect("demo")

@@ -93,7 +93,7 @@ def _is_open(round_: Round, now: float) -> tuple[str, Json]:
         ":generation": _number(round_.generation),
         ":idle": _number(now - IDLE_SECONDS),
     }
-    if round_.refused:  # refused pods use up turns, so these may outnumber the replicas
+    if round_.refused or round_.edited:  # turns may then outnumber the replicas
         return _SAME_ROUND, values
     return f"{_SAME_ROUND} AND filled < :replicas", values | {":replicas": _number(round_.replicas)}
 

@@ -34,13 +34,18 @@ def owner_path(namespace: str, kind: str, name: str) -> str:
 def read_revision(api: Api, namespace: str, name: str) -> Revision:
     raw = api.get(owner_path(namespace, "ReplicaSet", name))
     meta, spec, status = raw["metadata"], raw["spec"], raw["status"]
+    # The time of the last write tells a status from an equal one that came before it.
+    written = [
+        each.get("time") for each in meta.get("managedFields", ()) if each.get("subresource") == "status"
+    ]
     round_ = Round(
-        status=sha256(to_json(status)).hexdigest()[:16],
+        status=sha256(to_json([status, written])).hexdigest()[:16],
         version=meta["resourceVersion"],
         generation=meta["generation"],
         replicas=spec["replicas"],
         full=status["replicas"] >= spec["replicas"],
         refused=bool(condition(raw, "ReplicaFailure")),
+        edited=meta["generation"] > status.get("observedGeneration", 0),
     )
     return Revision(namespace, Selector.parse(spec["selector"]), round_)
 

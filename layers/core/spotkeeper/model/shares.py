@@ -85,6 +85,10 @@ class Round:
     replicas: int
     full: bool = False  # its status shows no shortfall, so pods are being replaced rather than added
     refused: bool = False  # its pods are being turned away after admission, as by a quota
+    edited: bool = False  # the pass may be working to an earlier number of replicas
+
+    def vacancies(self, census: Census) -> int:
+        return max(self.replicas - census.total, 1)
 
 
 @dataclass(frozen=True)

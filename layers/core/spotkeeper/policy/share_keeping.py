@@ -25,6 +25,7 @@ from spotkeeper.policy.shares import (
 LABELLING_SECONDS = 180  # a node with no market after this long is taken to have none coming
 SCHEDULING_SECONDS = 60
 MOVE_SECONDS = 600
+MOST_AT_ONCE = 25  # of one workload: their successors must not run into the webhook's throttle
 FIRST_WAIT = 120
 LONGEST_WAIT = 6 * 3600
 
@@ -168,7 +169,7 @@ class Planner:
                 return Move([pod], note=f"moving to {to}")
             self._allowance.spend(pod, namespace)
             chosen.append(pod)
-            if len(chosen) == min(abs(drift), deployment.max_surge):
+            if len(chosen) == min(abs(drift), deployment.max_surge, MOST_AT_ONCE):
                 break
         return Move(chosen, deployment, f"moving to {to}" if chosen else note)
 

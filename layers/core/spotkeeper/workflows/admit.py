@@ -98,9 +98,12 @@ def _replica_seat(api: Api, cluster: str, request: Request, owner: Owner, declar
         census, turn = _take_turn(api, f"{cluster}#{owner.uid}", revision)
     except AwsError as error:
         log.warning("table_unavailable", extra={"cluster": cluster, "reason": str(error)})
-        census, turn = read_census(api, revision), random.getrandbits(32)  # right on average
-    # Any run of as many turns as there are vacancies covers each once, however many were refused before.
-    return seat_for(declared, census, turn % max(revision.round.replicas - census.total, 1))
+        census = read_census(api, revision)
+        turn = random.randrange(revision.round.vacancies(census))  # right on average, and for a lone pod
+    if revision.round.refused:
+        # Any run of as many turns as there are vacancies covers each once, however many were wasted before.
+        turn %= revision.round.vacancies(census)
+    return seat_for(declared, census, turn)
 
 
 def _take_turn(api: Api, workload: str, revision: Revision) -> tuple[Census, int]:
@@ -109,7 +112,6 @@ def _take_turn(api: Api, workload: str, revision: Revision) -> tuple[Census, int
     if not round_.full and (joined := table.join_round(workload, time.time(), round_)):
         return joined
     census = read_census(api, revision)
-    alone = round_.replicas - census.total <= 1
-    if alone or table.open_round(workload, time.time(), round_, census):
+    if table.open_round(workload, time.time(), round_, census):
         return census, 0
     return table.join_round(workload, time.time(), round_) or (census, 0)
