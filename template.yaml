@@ -10,11 +10,12 @@ Parameters:
   KmsKeyArns:
     Type: CommaDelimitedList
     Default: ""
-    Description: Your own KMS keys that encrypt the nodes' volumes, if any.
+    Description: The ARNs of your own KMS keys that encrypt the nodes' volumes, if any.
+    AllowedPattern: "^(arn:aws[a-z-]*:kms:[^:]+:\\d{12}:key/.+)?$" # IAM does not match a key by its alias
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""
-    Description: For private clusters, the subnets to run in. They need NAT or VPC endpoints.
+    Description: For private clusters, the subnets to run in. They need NAT, or VPC endpoints that include S3.
   SecurityGroupIds:
     Type: CommaDelimitedList
     Default: ""
@@ -27,10 +28,14 @@ Parameters:
     Type: String
     Default: ""
     Description: A Secrets Manager secret that holds the URL of a Slack-compatible webhook.
+    AllowedPattern: "^(arn:aws[a-z-]*:secretsmanager:.+)?$"
+    ConstraintDescription: must be the secret's full ARN, not its name or the URL itself
   PreDrainFunctionArn:
     Type: String
     Default: ""
     Description: A Lambda function to call after a node is cordoned and before its pods are moved.
+    AllowedPattern: "^(arn:aws[a-z-]*:lambda:.+)?$"
+    ConstraintDescription: must be the function's ARN, not its name
   PreDrainSeconds:
     Type: Number
     Default: 20
@@ -46,12 +51,18 @@ Parameters:
     Type: Number
     Default: 30
     AllowedValues: [1, 3, 7, 14, 30, 60, 90, 180, 365]
+  DocsUrl:
+    Type: String
+    Default: docs
+    Description: Where your team reads this repository's docs folder. Each alarm links to the runbook there.
+    AllowedPattern: "^\\S{0,299}[^/\\s]$"
+    ConstraintDescription: must have no spaces and no slash at its end
 
 Rules:
   VpcNeedsBoth:
-    RuleCondition: !Not [!EachMemberEquals [!Ref SubnetIds, ""]]
+    RuleCondition: !Not [{ "Fn::EachMemberEquals": [!Ref SubnetIds, ""] }]
     Assertions:
-      - Assert: !Not [!EachMemberEquals [!Ref SecurityGroupIds, ""]]
+      - Assert: !Not [{ "Fn::EachMemberEquals": [!Ref SecurityGroupIds, ""] }]
         AssertDescription: SubnetIds needs SecurityGroupIds too.
 
 Mappings:
@@ -90,6 +101,8 @@ Resources:
     Type: AWS::Serverless::LayerVersion
     Metadata:
       BuildMethod: makefile
+      BuildArchitecture: x86_64
+      WorkingDirectory: .
     Properties:
       ContentUri: layers/core
       CompatibleRuntimes: [python3.13]
@@ -113,6 +126,22 @@ Resources:
     Properties:
       MessageRetentionPeriod: 1209600
       SqsManagedSseEnabled: true
+
+  # A function's failure destination never sees an event that its rule could not deliver.
+  FailedEventsPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref FailedEvents]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: events.amazonaws.com }
+            Action: sqs:SendMessage
+            Resource: !GetAtt FailedEvents.Arn
+            Condition:
+              # The rules refer to this queue, and their generated names may cut the stack's name short.
+              ArnLike: { aws:SourceArn: !Sub "arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/*" }
 
   AlarmTopic:
     Type: AWS::SNS::Topic
@@ -151,6 +180,7 @@ Resources:
         Reclaim:
           Type: EventBridgeRule
           Properties:
+            DeadLetterConfig: { Arn: !GetAtt FailedEvents.Arn }
             Pattern:
               source: [aws.ec2]
               detail-type:
@@ -159,12 +189,14 @@ Resources:
         TerminateHook:
           Type: EventBridgeRule
           Properties:
+            DeadLetterConfig: { Arn: !GetAtt FailedEvents.Arn }
             Pattern:
               source: [aws.autoscaling]
               detail-type: [EC2 Instance-terminate Lifecycle Action]
         Down:
           Type: EventBridgeRule
           Properties:
+            DeadLetterConfig: { Arn: !GetAtt FailedEvents.Arn }
             Pattern:
               source: [aws.ec2]
               detail-type: [EC2 Instance State-change Notification]
@@ -188,6 +220,7 @@ Resources:
         Reclaim:
           Type: EventBridgeRule
           Properties:
+            DeadLetterConfig: { Arn: !GetAtt FailedEvents.Arn }
             Pattern:
               source: [aws.ec2]
               detail-type:
@@ -197,12 +230,14 @@ Resources:
         Group:
           Type: EventBridgeRule
           Properties:
+            DeadLetterConfig: { Arn: !GetAtt FailedEvents.Arn }
             Pattern:
               source: [aws.autoscaling]
               detail-type: [EC2 Instance-terminate Lifecycle Action, EC2 Instance Launch Unsuccessful]
         Down:
           Type: EventBridgeRule
           Properties:
+            DeadLetterConfig: { Arn: !GetAtt FailedEvents.Arn }
             Pattern:
               source: [aws.ec2]
               detail-type: [EC2 Instance State-change Notification]
@@ -211,6 +246,7 @@ Resources:
         Maintenance:
           Type: EventBridgeRule
           Properties:
+            DeadLetterConfig: { Arn: !GetAtt FailedEvents.Arn }
             Pattern:
               source: [aws.health]
               detail-type: [AWS Health Event]
@@ -231,6 +267,8 @@ Resources:
         Variables:
           OUTCOME_TOPIC_ARN: !Ref OutcomeTopic
           SLACK_SECRET_ARN: !Ref SlackSecretArn
+          COMPENSATE_FUNCTION: !Ref CompensateFunction
+          ADMIT_FUNCTION: !If [HasWebhook, !Ref AdmitFunction, ""]
       EventInvokeConfig:
         MaximumEventAgeInSeconds: 60
         MaximumRetryAttempts: 0 # the next run is the retry
@@ -241,6 +279,19 @@ Resources:
           Type: Schedule
           Properties:
             Schedule: rate(1 minute)
+        Audit: # also keeps functions in a VPC from going inactive, which they do after 14 idle days
+          Type: Schedule
+          Properties:
+            Schedule: rate(15 minutes)
+            Input: '{"action": "audit"}'
+
+  # Deleted first, while the functions can still finish or undo their work.
+  WindDown:
+    Type: Custom::WindDown
+    DependsOn: DrainFunction # reconcile refers to it by name alone
+    Properties:
+      ServiceToken: !GetAtt ReconcileFunction.Arn
+      ServiceTimeout: 720
 
   AdmitFunction:
     Type: AWS::Serverless::Function
@@ -368,8 +419,16 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt ReconcileLogs.Arn
               - Effect: Allow
-                Action: [autoscaling:DescribeInstanceRefreshes, ec2:DescribeSpotInstanceRequests]
+                Action:
+                  - autoscaling:DescribeInstanceRefreshes
+                  - ec2:DescribeSpotInstanceRequests
+                  - pricing:GetProducts
                 Resource: "*"
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource:
+                  - !GetAtt CompensateFunction.Arn
+                  - !If [HasWebhook, !GetAtt AdmitFunction.Arn, !Ref AWS::NoValue]
               - Effect: Allow
                 Action: dynamodb:DeleteItem
                 Resource: !GetAtt StateTable.Arn
@@ -486,17 +545,33 @@ Resources:
               - autoscaling:ResumeProcesses
               - autoscaling:SetDesiredCapacity
               - autoscaling:SuspendProcesses
-              - autoscaling:UpdateAutoScalingGroup
             Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
             Condition:
               StringEqualsIgnoreCase:
                 aws:ResourceTag/spotkeeper.io/managed: !FindInMap [Tag, Managed, Spellings]
+          - Sid: RaiseTheMaximum
+            Effect: Allow
+            Action: autoscaling:UpdateAutoScalingGroup
+            Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+            Condition:
+              StringEqualsIgnoreCase:
+                aws:ResourceTag/spotkeeper.io/managed: !FindInMap [Tag, Managed, Spellings]
+              # A launch configuration would bring its own role, which PassRole might not be asked about.
+              "Null": { autoscaling:LaunchConfigurationName: "true", autoscaling:MinSize: "true" }
+          # Before an update, Auto Scaling may try the group's launch template in our name, without our tag.
+          - Sid: PassAutoScalingsDryRun
+            Effect: Allow
+            Action: ec2:RunInstances
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+            Condition:
+              Bool: { aws:ViaAWSService: "true" }
           - Sid: LaunchOnlyManagedInstances
             Effect: Allow
             Action: [ec2:CreateFleet, ec2:RunInstances]
             Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
             Condition:
               StringEquals: { aws:RequestTag/spotkeeper.io/managed: "true" }
+          # Every launch also needs the instance, above. A list here would fail on the next kind of resource.
           - Sid: UseWhatALaunchTemplateNames
             Effect: Allow
             Action: [ec2:CreateFleet, ec2:RunInstances]
@@ -560,6 +635,290 @@ Resources:
             Condition:
               "Null": { lambda:SourceFunctionArn: "true" }
 
+  # Alarms. Only a silent scheduler alarms on missing data: most metrics are absent when all is well.
+  # One-off failures look back five minutes, so that a sample that arrives late still counts.
+
+  CompensationFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-compensation-failed
+      AlarmDescription: !Sub >-
+        A node is going away and no replacement could be bought. The dashboard names the pool, the instance
+        and the reason. spotkeeper keeps trying; allow more instance types or on-demand, or raise the quota.
+        Runbook: ${DocsUrl}/runbook.md#compensation-failed
+      Namespace: spotkeeper
+      MetricName: CompensationFailed
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  CapacityShortAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-capacity-short
+      AlarmDescription: !Sub >-
+        A pool has been short of nodes for ten minutes, and launches still fail. `spotkeeper status` shows
+        which pool and why.
+        Runbook: ${DocsUrl}/runbook.md#capacity-short
+      Namespace: spotkeeper
+      MetricName: CapacityShort
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 12
+      DatapointsToAlarm: 10
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  DeadlineMissedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-deadline-missed
+      AlarmDescription: !Sub >-
+        Pods were still on a node when its notice ran out. `spotkeeper status INSTANCE` gives the timeline and
+        the verdict on each pod.
+        Runbook: ${DocsUrl}/runbook.md#deadline-missed
+      Namespace: spotkeeper
+      MetricName: DeadlineMissed
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ClusterUnreachableAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-cluster-unreachable
+      AlarmDescription: !Sub >-
+        The functions cannot reach or use a cluster, so its nodes would go undrained. `spotkeeper doctor`
+        names the cause; `spotkeeper connect CLUSTER` mends access.
+        Runbook: ${DocsUrl}/runbook.md#cluster-unreachable
+      Namespace: spotkeeper
+      MetricName: ClusterUnreachable
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ChecksFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-checks-failed
+      AlarmDescription: !Sub >-
+        The set-up would not survive the next interruption. `spotkeeper doctor` names the cause and the fix.
+        Runbook: ${DocsUrl}/runbook.md#checks-failed
+      Namespace: spotkeeper
+      MetricName: ChecksFailed
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Maximum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore # between two audits, the last one holds
+      AlarmActions: [!Ref AlarmTopic]
+
+  PoolErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-pool-errors
+      AlarmDescription: !Sub >-
+        A pool has a bad setting, or work on it keeps failing. The dashboard lists the errors by pool.
+        Runbook: ${DocsUrl}/runbook.md#pool-errors
+      Namespace: spotkeeper
+      MetricName: PoolErrors
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  RatioDriftAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-ratio-drift
+      AlarmDescription: !Sub >-
+        A pool has been off its on-demand ratio, or on its fallback, for an hour. `spotkeeper status` says
+        what holds it back.
+        Runbook: ${DocsUrl}/runbook.md#ratio-drift
+      Namespace: spotkeeper
+      MetricName: RatioDrift
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 60
+      DatapointsToAlarm: 55
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-dead-letters
+      AlarmDescription: !Sub >-
+        An event was not handled, and lies in the queue ${FailedEvents.QueueName}. Read it for the error, then
+        purge the queue to clear this alarm.
+        Runbook: ${DocsUrl}/runbook.md#dead-letters
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{ Name: QueueName, Value: !GetAtt FailedEvents.QueueName }]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ThrottledAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-throttled
+      AlarmDescription: !Sub >-
+        Notices waited because the account ran out of Lambda concurrency. Raise the quota, or cap the
+        account's other functions.
+        Runbook: ${DocsUrl}/runbook.md#throttled
+      Metrics:
+        - Id: drain
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref DrainFunction }]
+            Stat: Sum
+            Period: 60
+        - Id: compensate
+          ReturnData: false
+          MetricStat:
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref CompensateFunction }]
+            Stat: Sum
+            Period: 60
+        - { Id: total, Expression: SUM(METRICS()), Label: Throttles }
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  SchedulerSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-scheduler-silent
+      AlarmDescription: !Sub >-
+        No reconcile has finished for ten minutes, so nothing holds the ratio, repairs lost events or feeds
+        the other alarms. Look at the schedule and the logs of ${AWS::StackName}-reconcile.
+        Runbook: ${DocsUrl}/runbook.md#scheduler-silent
+      Namespace: spotkeeper
+      MetricName: ReconcileRuns
+      Dimensions: [{ Name: service, Value: spotkeeper }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region} # an account's regions share one list of dashboards
+      DashboardBody: !Sub |
+        {"start": "-PT12H", "widgets": [
+          {"type": "metric", "x": 0, "y": 0, "width": 6, "height": 6, "properties":
+            {"title": "Failed compensations", "region": "${AWS::Region}", "view": "singleValue", "stat": "Sum", "period": 60, "setPeriodToTimeRange": true,
+             "metrics": [
+              ["spotkeeper", "CompensationFailed", "service", "spotkeeper", {"label": "failed", "color": "#d62728"}],
+              ["spotkeeper", "Notices", "service", "spotkeeper", {"label": "notices"}]]}},
+          {"type": "log", "x": 6, "y": 0, "width": 18, "height": 6, "properties":
+            {"title": "Failed compensations: which pool, which instance, why", "region": "${AWS::Region}", "view": "table",
+             "query": "SOURCE '${CompensateLogs}' | SOURCE '${ReconcileLogs}' | filter message = 'compensation_failed' | fields @timestamp, pool, instance_id, reason | sort @timestamp desc | limit 50"}},
+          {"type": "metric", "x": 0, "y": 6, "width": 6, "height": 6, "properties":
+            {"title": "Pods cut off", "region": "${AWS::Region}", "view": "singleValue", "stat": "Sum", "period": 60, "setPeriodToTimeRange": true,
+             "metrics": [
+              ["spotkeeper", "PodsCutOff", "service", "spotkeeper", {"label": "pods stopped with no successor"}],
+              ["spotkeeper", "DeadlineMissed", "service", "spotkeeper", {"label": "deadlines missed"}]]}},
+          {"type": "log", "x": 6, "y": 6, "width": 18, "height": 6, "properties":
+            {"title": "Where pods were cut off", "region": "${AWS::Region}", "view": "table",
+             "query": "SOURCE '${DrainLogs}' | SOURCE '${ReconcileLogs}' | filter message in ['pods_cut_off', 'deadline_missed'] | fields @timestamp, message, pool, instance_id, node, outcome | sort @timestamp desc | limit 50"}},
+          {"type": "alarm", "x": 0, "y": 12, "width": 24, "height": 3, "properties":
+            {"title": "Alarms", "sortBy": "stateUpdatedTimestamp",
+             "alarms": [
+              "${CompensationFailedAlarm.Arn}", "${CapacityShortAlarm.Arn}", "${DeadlineMissedAlarm.Arn}",
+              "${ClusterUnreachableAlarm.Arn}", "${ChecksFailedAlarm.Arn}", "${PoolErrorsAlarm.Arn}",
+              "${RatioDriftAlarm.Arn}", "${DeadLettersAlarm.Arn}", "${ThrottledAlarm.Arn}",
+              "${SchedulerSilentAlarm.Arn}"]}},
+          {"type": "metric", "x": 0, "y": 15, "width": 8, "height": 6, "properties":
+            {"title": "Seconds from the notice, at worst", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "annotations": {"horizontal": [{"label": "spot deadline", "value": 120}]},
+             "metrics": [
+              ["spotkeeper", "SecondsToCordon", "service", "spotkeeper", {"label": "to the cordon"}],
+              ["spotkeeper", "SecondsToReplacement", "service", "spotkeeper", {"label": "to the replacement"}],
+              ["spotkeeper", "SecondsToEmpty", "service", "spotkeeper", {"label": "to an empty node"}]]}},
+          {"type": "metric", "x": 8, "y": 15, "width": 8, "height": 6, "properties":
+            {"title": "Notices and purchases", "region": "${AWS::Region}", "stat": "Sum", "period": 300,
+             "metrics": [
+              ["spotkeeper", "Notices", "service", "spotkeeper", {"label": "notices"}],
+              ["spotkeeper", "SpotBought", "service", "spotkeeper", {"label": "bought spot"}],
+              ["spotkeeper", "OnDemandBought", "service", "spotkeeper", {"label": "bought on-demand"}]]}},
+          {"type": "metric", "x": 16, "y": 15, "width": 8, "height": 6, "properties":
+            {"title": "Shortage by pool", "region": "${AWS::Region}", "stat": "Maximum", "period": 300,
+             "metrics": [
+              ["spotkeeper", "CapacityShort", "service", "spotkeeper", {"label": "nodes missing, worst pool"}],
+              [{"id": "failed", "label": "${!PROP('Dim.pool')} failed", "expression": "SEARCH('{spotkeeper,pool,service} MetricName=\"CompensationFailed\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "x": 0, "y": 21, "width": 8, "height": 6, "properties":
+            {"title": "On-demand nodes: target and actual", "region": "${AWS::Region}", "period": 300,
+             "metrics": [
+              [{"id": "target", "label": "${!PROP('Dim.pool')} target", "expression": "SEARCH('{spotkeeper,pool,service} MetricName=\"OnDemandTarget\"', 'Average', 300)"}],
+              [{"id": "actual", "label": "${!PROP('Dim.pool')} actual", "expression": "SEARCH('{spotkeeper,pool,service} MetricName=\"OnDemandActual\"', 'Average', 300)"}]]}},
+          {"type": "metric", "x": 8, "y": 21, "width": 8, "height": 6, "properties":
+            {"title": "Workloads' pods on spot: declared and actual", "region": "${AWS::Region}", "period": 300,
+             "metrics": [
+              [{"id": "declared", "label": "${!PROP('Dim.cluster')} declared", "expression": "SEARCH('{spotkeeper,cluster,service} MetricName=\"SpotPodsTarget\"', 'Average', 300)"}],
+              [{"id": "actual", "label": "${!PROP('Dim.cluster')} actual", "expression": "SEARCH('{spotkeeper,cluster,service} MetricName=\"SpotPodsActual\"', 'Average', 300)"}]]}},
+          {"type": "metric", "x": 16, "y": 21, "width": 8, "height": 6, "properties":
+            {"title": "Estimated savings, USD an hour", "region": "${AWS::Region}", "stat": "Average", "period": 900,
+             "metrics": [
+              ["spotkeeper", "SavingsPerHour", "service", "spotkeeper", {"label": "against all on-demand"}]]}},
+          {"type": "log", "x": 0, "y": 27, "width": 12, "height": 6, "properties":
+            {"title": "Pools that are not at rest", "region": "${AWS::Region}", "view": "table",
+             "query": "SOURCE '${ReconcileLogs}' | filter message = 'pool_standing' | stats latest(state) as now, latest(reason) as why, max(@timestamp) as seen by pool"}},
+          {"type": "log", "x": 12, "y": 27, "width": 12, "height": 6, "properties":
+            {"title": "Workloads off their spot share", "region": "${AWS::Region}", "view": "table",
+             "query": "SOURCE '${ReconcileLogs}' | filter message = 'share_not_met' | stats latest(reason) as why, max(@timestamp) as seen by cluster, workload"}},
+          {"type": "log", "x": 0, "y": 33, "width": 24, "height": 6, "properties":
+            {"title": "Errors", "region": "${AWS::Region}", "view": "table",
+             "query": "SOURCE '${DrainLogs}' | SOURCE '${CompensateLogs}' | SOURCE '${ReconcileLogs}' | filter level = 'ERROR' | stats count(*) as times, max(@timestamp) as seen by message, cluster, pool, reason | sort seen desc | limit 50"}}
+        ]}
+
 Outputs:
   DrainFunction: { Value: !Ref DrainFunction }
   CompensateFunction: { Value: !Ref CompensateFunction }
@@ -570,6 +929,7 @@ Outputs:
   FailedEventsUrl: { Value: !Ref FailedEvents }
   AlarmTopicArn: { Value: !Ref AlarmTopic }
   OutcomeTopicArn: { Value: !Ref OutcomeTopic }
+  DashboardName: { Value: !Ref Dashboard }
   AdmitFunction: { Condition: HasWebhook, Value: !Ref AdmitFunction }
   AdmitRoleArn: { Condition: HasWebhook, Value: !GetAtt AdmitRole.Arn }
   WebhookSecretArn: { Condition: HasWebhook, Value: !Ref WebhookSecret }

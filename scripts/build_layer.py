@@ -1,0 +1,87 @@
+"""Build the Lambda layer on any host. Run it with the runtime's Python: build_layer.py UV FOLDER."""
+
+import compileall
+import gzip
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from py_compile import PycInvalidationMode
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "layers" / "core" / "spotkeeper"
+COMMAND_LINE_ONLY = ("advise", "agent", "cli", "operate", "replay")
+PLATFORM = "x86_64-manylinux_2_34"  # Amazon Linux 2023
+MOUNT = "/opt/python"
+MOST_BYTES = 250 * 2**20  # Lambda's limit for a function and its layers, unzipped
+
+
+def install_libraries(uv: str | Path, target: Path, without: tuple[str, ...] = ()) -> None:
+    export = [uv, "export", "--quiet", "--frozen", "--only-group", "layer", "--python", sys.executable]
+    export += [f"--prune={library}" for library in without]
+    locked = subprocess.run(export, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    install = [uv, "pip", "install", "--quiet", "--requirements", "-", "--require-hashes", "--no-deps"]
+    install += ["--python", sys.executable, "--python-platform", PLATFORM, "--only-binary", ":all:"]
+    # Copies, since files are rewritten below and a link would take the change into uv's cache.
+    subprocess.run([*install, "--link-mode", "copy", "--target", target], input=locked, check=True)
+
+
+def copy_package(target: Path) -> None:
+    def left_out(folder: str, _: list[str]) -> list[str]:
+        return ["__pycache__", *(COMMAND_LINE_ONLY if Path(folder) == PACKAGE else ())]
+
+    shutil.copytree(PACKAGE, target / PACKAGE.name, ignore=left_out)
+
+
+def trim_service_models(data: Path) -> None:
+    """To make a client, botocore lists all 400 services and parses one's model, which is mostly prose."""
+    source = "".join(path.read_text() for path in PACKAGE.glob("aws/*.py"))
+    named = set(re.findall(r'"([\w-]+)"', source))
+    for service in [path for path in data.iterdir() if path.is_dir() and path.name not in named]:
+        shutil.rmtree(service)
+    prefixes = set()
+    for packed in list(data.glob("*/*/service-2.json.gz")):
+        model = json.loads(gzip.decompress(packed.read_bytes()), object_hook=_without_prose)
+        prefixes.add(model["metadata"]["endpointPrefix"])
+        _write(packed.with_suffix(""), model)
+        packed.unlink()
+    endpoints = json.loads((data / "endpoints.json").read_bytes())
+    for partition in endpoints["partitions"]:
+        partition["services"] = {key: each for key, each in partition["services"].items() if key in prefixes}
+    _write(data / "endpoints.json", endpoints)
+
+
+def _without_prose(node: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(node.get("documentation"), str):  # a shape may have a member of that name
+        del node["documentation"]
+    return node
+
+
+def _write(path: Path, document: object) -> None:
+    path.write_text(json.dumps(document, separators=(",", ":")))
+
+
+def compile_bytecode(target: Path) -> None:
+    """Lambda cannot write bytecode, and ignores any that is checked against a date: zip files round them."""
+    mode = PycInvalidationMode.UNCHECKED_HASH
+    if not compileall.compile_dir(target, ddir=MOUNT, quiet=1, workers=0, invalidation_mode=mode):
+        sys.exit("the layer does not compile")
+
+
+def build(uv: str | Path, target: Path) -> None:
+    # The Kubernetes client has a second, asynchronous copy of itself, which nothing imports.
+    install_libraries(uv, target, without=("aiohttp", "aiohttp-retry"))
+    shutil.rmtree(target / "kubernetes" / "aio")
+    shutil.rmtree(target / "bin")  # scripts, which name this machine's Python
+    copy_package(target)
+    trim_service_models(target / "botocore" / "data")
+    compile_bytecode(target)
+    if (size := sum(path.stat().st_size for path in target.rglob("*") if path.is_file())) > MOST_BYTES:
+        sys.exit(f"the layer has {size >> 20} MB, and Lambda takes {MOST_BYTES >> 20}")
+
+
+if __name__ == "__main__":
+    build(sys.argv[1], Path(sys.argv[2]))
