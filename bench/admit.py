@@ -32,7 +32,7 @@ def run(repeats: int) -> list[Row]:
             _scale(sandbox.cluster, 100)
             sides = Counter(pod["spec"]["nodeName"].partition(".")[0] for pod in sandbox.cluster.pods())
             misplaced.append(float(abs(sides["spot"] - 70)))
-        sandbox.triggers.throttle.rate = 10_000  # to reach 1,000 replicas sooner than a real controller does
+        sandbox.http_api.throttle.rate = 10_000  # to reach 1,000 replicas sooner than a real controller does
         for replicas in (10, 1000):
             _scale(sandbox.cluster, replicas)
             for _ in range(repeats):

@@ -119,3 +119,9 @@ def test_the_patch_is_valid_for_every_shape_of_pod_and_for_a_copy_of_an_admitted
         assert dry_run(cluster, admitted)["spec"] == admitted["spec"]
         del admitted["metadata"]["labels"]["spotkeeper.io/side"]
         assert side_label(dry_run(cluster, admitted)) == "spot"
+
+
+def test_the_throttle_leaves_most_of_an_accounts_concurrency_to_drain(stack):
+    limits = stack.stack.template.properties("WebhookApi")["DefaultRouteSettings"]
+    seconds = stack.stack.functions["admit"].timeout
+    assert limits["ThrottlingBurstLimit"] + limits["ThrottlingRateLimit"] * seconds < 1000 / 2
