@@ -5,16 +5,15 @@ import logging
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
-
-import yaml
 
 from spotkeeper.clock import Clock
 from spotkeeper.kube.webhook import webhook_manifest, webhook_path
 from spotkeeper.model.base import Json
 from spotkeeper.names import KUBERNETES_GROUP
-from spotkeeper_sandbox import project
+from spotkeeper.operate import manifests
 from spotkeeper_sandbox.cloud import Cloud, Timings
 from spotkeeper_sandbox.cloud.values import ACCOUNT, Instance
 from spotkeeper_sandbox.cluster.plane import ControlPlane
@@ -23,9 +22,11 @@ from spotkeeper_sandbox.stack.function import Definition, Invocation
 from spotkeeper_sandbox.stack.lambdas import Lambdas
 from spotkeeper_sandbox.stack.logs import Logs
 from spotkeeper_sandbox.stack.resources import Stack, lambda_environment
-from spotkeeper_sandbox.stack.triggers import Triggers
+from spotkeeper_sandbox.stack.triggers import EVERY_MINUTE, Triggers
 from spotkeeper_sandbox.web import PUBLIC_AUTHORITY, Server
 
+_PACKAGED = Path(__file__).parent / "project"  # in a wheel, with functions/ beside the template
+TEMPLATE = (_PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]) / "template.yaml"
 CLUSTER = "demo"
 GROUP_LABEL = "sandbox.spotkeeper.io/group"
 TICK_SECONDS = 0.05
@@ -41,6 +42,7 @@ class Sandbox:
     boot         seconds from an instance's launch until its node is Ready
     schedule     seconds between runs of what the template runs each minute; None for never
     functions    False makes the stack's resources and roles, and runs no function
+    warm         False leaves each new process to make its own clients, as a cold start does
     webhook      whether the stack has the admission webhook, and connected clusters call it
     clock        the cloud's clock; with one given, nothing happens between calls of `tick`
     concurrency  the account's limit on running functions
@@ -55,12 +57,13 @@ class Sandbox:
         boot: float = 1,
         schedule: float | None = None,
         functions: bool = True,
+        warm: bool = True,
         webhook: bool = False,
         clock: Clock | None = None,
         timings: Timings | None = None,
         concurrency: int = 1000,
         parameters: Mapping[str, str] | None = None,
-        template: Path = project.ROOT / "template.yaml",
+        template: Path = TEMPLATE,
     ) -> None:
         self.cloud = Cloud(clock, timings)
         self.clusters: dict[str, ControlPlane] = {}
@@ -70,6 +73,7 @@ class Sandbox:
         self._connected = connected
         self._schedule = schedule
         self._runs_functions = functions
+        self._preparations = ("spotkeeper_sandbox.stack.warmth",) if warm else ()
         self._keeps_time = clock is None
         self._concurrency = concurrency
         self._parameters = {
@@ -100,11 +104,11 @@ class Sandbox:
         exits.callback(self.stack.close)
         self.lambdas = Lambdas(self.cloud, self.logs, self._concurrency)
         exits.callback(self.lambdas.close)
-        self.triggers = Triggers(self.stack, self.lambdas, self.cloud.region)
+        self.triggers = Triggers(self.stack, self.lambdas, self.cloud)
         exits.callback(self.triggers.close)
         if self._runs_functions:
             for definition in self.stack.functions.values():
-                self.lambdas.add(definition)  # they import while the cluster starts
+                self.lambdas.add(replace(definition, preparations=self._preparations))
             exits.callback(self.cloud.subscribe(self.triggers.deliver))
         self.cluster = self.add_cluster(CLUSTER, self._given_cluster, connected=self._connected)
         for function in self.lambdas.functions.values():
@@ -154,8 +158,7 @@ class Sandbox:
     def connect(self, name: str) -> None:
         """Leave a cluster as `spotkeeper connect` and its manifests do."""
         plane = self.clusters[name]
-        for manifest in sorted((project.ROOT / "cluster").glob("*.yaml")):
-            plane.apply(*filter(None, yaml.safe_load_all(manifest.read_bytes())))
+        plane.apply(*manifests.shipped())
         for function in self.stack.functions.values():
             if group := ACCESS_ENTRIES.get(function.name):
                 self.cloud.grant_access(name, function.role, [group])
@@ -198,10 +201,10 @@ class Sandbox:
         return arn
 
     def run_schedule(self) -> list[Invocation]:
-        """Run each scheduled target once, now, and wait for it."""
+        """Run now what the template runs each minute, and wait for it."""
         event = self.triggers.scheduled_event()
         return [
             self.lambdas.invoke(rule.target, rule.payload(event))
             for rule in self.triggers.rules
-            if rule.period
+            if rule.schedule == EVERY_MINUTE
         ]

@@ -87,7 +87,7 @@ def path(tmp_path_factory):
 @pytest.fixture(scope="module")
 def sandbox(control_plane, path):
     reset(control_plane.api)
-    with Sandbox(control_plane, template=path, boot=0) as running:
+    with Sandbox(control_plane, template=path, boot=0, warm=False) as running:
         running.lambdas.retry_seconds = 0.1
         yield running
 
@@ -158,7 +158,7 @@ def test_boto3_finds_a_function_through_the_stack_and_invokes_it(sandbox):
     outputs = {each["OutputKey"]: each["OutputValue"] for each in stack["Outputs"]}
     reply = sandbox.cloud.client("lambda").invoke(FunctionName=outputs["Probe"], Payload=b'{"fail": "no"}')
     assert reply["FunctionError"] == "Unhandled"
-    assert json.load(reply["Payload"]) == {"errorType": "ValueError", "errorMessage": "no"}
+    assert json.load(reply["Payload"]).items() >= {"errorType": "ValueError", "errorMessage": "no"}.items()
 
 
 def test_a_reclaim_warns_the_function_and_kills_the_pods_left_on_the_node(sandbox):
@@ -173,6 +173,18 @@ def test_a_reclaim_warns_the_function_and_kills_the_pods_left_on_the_node(sandbo
     assert (casualty.pod[:11], casualty.ending) == ("default/web", Ending.RECLAIM)
     assert not is_ready(sandbox.cluster.node(instance.private_dns))
     assert [line.fields["id"] for line in sandbox.logs.lines(source="aws.ec2")] == [warning["id"]]
+
+
+def test_a_disabled_rule_delivers_nothing(sandbox):
+    events = sandbox.cloud.client("events")
+    (rule,) = events.list_rule_names_by_target(TargetArn=sandbox.stack.outputs["Probe"])["RuleNames"]
+    events.disable_rule(Name=rule)
+    assert events.describe_rule(Name=rule)["State"] == "DISABLED"
+    sandbox.triggers.deliver({"detail-type": "EC2 Spot", "mark": "muted"})
+    events.enable_rule(Name=rule)
+    sandbox.triggers.deliver({"detail-type": "EC2 Spot", "mark": "heard"})
+    sandbox.lambdas.wait_idle()
+    assert [len(sandbox.logs.lines(mark=mark)) for mark in ("muted", "heard")] == [0, 1]
 
 
 def test_an_instance_joins_only_once_it_has_booted(sandbox, monkeypatch):

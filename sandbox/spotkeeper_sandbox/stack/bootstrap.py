@@ -1,13 +1,15 @@
 """The inside of a function's processes. Run as a script, with the handler's name and a listening socket.
 
-It imports the handler once, then forks an execution environment for each connection. An environment reads
-one invocation a line, and writes its logs and, behind REPLY, its answers to the same connection.
+It imports the handler once, runs any further modules named, and then forks an execution environment for each
+connection. An environment reads one invocation a line, and writes its logs and, behind REPLY, its answers to
+the same connection.
 """
 
 import gc
 import importlib
 import json
 import os
+import runpy
 import signal
 import socket
 import sys
@@ -35,10 +37,12 @@ class Context:
         return max(0, int((self.deadline - time.time()) * 1000))
 
 
-def main(handler_name: str, descriptor: str) -> NoReturn:
+def main(handler_name: str, descriptor: str, *preparations: str) -> NoReturn:
     sys.path.insert(0, os.environ["LAMBDA_TASK_ROOT"])
     module, _, function = handler_name.rpartition(".")
     handler = getattr(importlib.import_module(module.replace("/", ".")), function)
+    for script in preparations:
+        runpy.run_module(script, run_name="__main__")
     gc.freeze()  # or the collector would copy every shared page into every fork
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=int(descriptor))
@@ -63,8 +67,8 @@ def _serve(handler: Callable[[Any, Context], Any], connection: socket.socket) ->
         try:
             reply = json.dumps({"result": handler(request["event"], Context(**request["context"]))})
         except Exception as error:
-            traceback.print_exc()
-            reply = json.dumps({"error": {"errorType": type(error).__name__, "errorMessage": str(error)}})
+            failure = {"errorType": type(error).__name__, "errorMessage": str(error)}
+            reply = json.dumps({"error": failure | {"stackTrace": traceback.format_tb(error.__traceback__)}})
         _reply(reply)
 
 

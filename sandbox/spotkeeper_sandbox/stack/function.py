@@ -35,6 +35,7 @@ class Definition:
     retries: int = 2
     max_event_age: float = 21600
     on_failure: str | None = None  # the ARN of a queue or a topic
+    preparations: tuple[str, ...] = ()  # modules to run once, before any fork
 
 
 @dataclass
@@ -91,6 +92,7 @@ class Function:
             listener.bind(str(self._address))
             listener.listen(1024)
             command = [sys.executable, "-P", bootstrap.__file__, definition.handler, str(listener.fileno())]
+            command += definition.preparations
             environment = {**definition.environment, "LAMBDA_TASK_ROOT": str(definition.code)}
             processes.start(definition.name, command, env=environment, pass_fds=[listener.fileno()])
 

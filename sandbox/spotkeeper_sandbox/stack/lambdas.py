@@ -35,6 +35,8 @@ class Lambdas:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         cloud.serve("lambda", "Invoke", self._serve_invoke)
+        cloud.serve("lambda", "GetAccountSettings", self._serve_settings)
+        cloud.serve("lambda", "GetFunctionConfiguration", self._serve_configuration)
 
     def close(self) -> None:
         self._closed.set()
@@ -140,6 +142,14 @@ class Lambdas:
             )
         else:
             client.publish(TopicArn=destination, Message=json.dumps(record))
+
+    def _serve_settings(self, call: Call) -> Json:
+        limits = ["ConcurrentExecutions", "UnreservedConcurrentExecutions"]
+        return {"AccountLimit": dict.fromkeys(limits, self.concurrency)}
+
+    def _serve_configuration(self, call: Call) -> Json:
+        arn = self._find(call.params["FunctionName"]).definition.arn
+        return {"FunctionName": arn.rpartition(":")[2], "FunctionArn": arn, "State": "Active"}
 
     def _serve_invoke(self, call: Call) -> Json:
         name, kind = call.params["FunctionName"], call.params.get("InvocationType", "RequestResponse")

@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -60,6 +60,13 @@ class Stack:
         if name not in self._made:
             self._made[name] = self._make(name)
         return self._made[name]
+
+    def event_sources(self) -> Iterator[tuple[str, str, str, Json]]:
+        """The name, the function's ARN, the type and the properties of each."""
+        for function in self.template.of_type(FUNCTION):
+            arn = self.attributes(function)["Arn"]
+            for name, source in self.template.properties(function, "Events").get("Events", {}).items():
+                yield function + name, arn, source["Type"], source.get("Properties", {})
 
     def _make(self, name: str) -> Json:
         makers = {

@@ -1,9 +1,8 @@
-"""What invokes the functions: the template's EventBridge rules, its schedule and its HTTP API."""
+"""What invokes the functions: the template's EventBridge rules and schedules, and its HTTP API."""
 
 import json
 import re
 import threading
-import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,91 +10,65 @@ from datetime import UTC, datetime
 from typing import Any
 
 from spotkeeper.model.base import Json
-from spotkeeper_sandbox.cloud import AwsError
+from spotkeeper_sandbox.cloud import AwsError, Cloud
+from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.cloud.values import ACCOUNT
+from spotkeeper_sandbox.stack.http_api import HttpApi
 from spotkeeper_sandbox.stack.lambdas import Lambdas
 from spotkeeper_sandbox.stack.patterns import matches
-from spotkeeper_sandbox.stack.resources import API, FUNCTION, Stack
+from spotkeeper_sandbox.stack.resources import NAME, Stack
 from spotkeeper_sandbox.stack.template import TemplateError
-from spotkeeper_sandbox.web import Request
 
+EVERY_MINUTE = "rate(1 minute)"
 _UNITS = {"minute": 60, "hour": 3600, "day": 86400}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rule:
+    name: str
     target: str  # a function's ARN
-    pattern: Json | None = None
-    period: float | None = None
-    constant: str | None = None  # JSON that is sent in place of the event
+    pattern: Json | None
+    schedule: str | None
+    constant: str | None  # JSON that is sent in place of the event
+    enabled: bool
 
     def payload(self, event: Json) -> Any:
         return json.loads(self.constant) if self.constant else event
 
 
-@dataclass(frozen=True)
-class Route:
-    target: str
-    method: str
-    path: str
-
-    def match(self, path: str) -> re.Match[str] | None:
-        expression = re.sub(r"\{(\w+)\+\}", r"(?P<\1>.+)", self.path)
-        return re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", expression), path)
-
-
-class Throttle:
-    """API Gateway's token bucket. `rate` and `burst` may be changed at any time."""
-
-    def __init__(self, settings: Json) -> None:
-        self.rate = float(settings.get("ThrottlingRateLimit", 10_000))
-        self.burst = float(settings.get("ThrottlingBurstLimit", 5_000))
-        self.refused = 0
-        self._spent, self._at = 0.0, time.monotonic()
-        self._lock = threading.Lock()
-
-    def admits(self) -> bool:
-        with self._lock:
-            now = time.monotonic()
-            self._spent, self._at = max(0, self._spent - (now - self._at) * self.rate), now
-            admitted = self._spent + 1 <= self.burst
-            self._spent += admitted
-            self.refused += not admitted
-            return admitted
-
-
 class Triggers:
-    def __init__(self, stack: Stack, lambdas: Lambdas, region: str) -> None:
+    def __init__(self, stack: Stack, lambdas: Lambdas, cloud: Cloud) -> None:
         self.rules = list(_rules(stack))
-        self.routes = [
-            Route(target, event.get("Method", "ANY").upper(), event["Path"])
-            for target, kind, event in _events(stack)
-            if kind == "HttpApi"
-        ]
-        api = next(map(stack.template.properties, stack.template.of_type(API)), {})
-        self.throttle = Throttle(api.get("DefaultRouteSettings", {}))
+        http_api = HttpApi(stack, lambdas)
+        self.answer, self.throttle = http_api.answer, http_api.throttle
         self._lambdas = lambdas
-        self._region = region
+        self._region = cloud.region
         self._closed = threading.Event()
+        cloud.serve("events", "ListRuleNamesByTarget", self._list)
+        cloud.serve("events", "DescribeRule", self._describe)
+        cloud.serve("events", "EnableRule", self._switch)
+        cloud.serve("events", "DisableRule", self._switch)
 
     def close(self) -> None:
         self._closed.set()
 
     def deliver(self, event: Json) -> None:
         for rule in self.rules:
-            if rule.pattern and matches(rule.pattern, event):
+            if rule.enabled and rule.pattern and matches(rule.pattern, event):
                 self._lambdas.send(rule.target, rule.payload(event))
 
     def start_schedules(self, minute: float) -> None:
-        """`minute` is how many seconds one minute of a schedule lasts."""
+        """What runs every minute runs every `minute` seconds. Other schedules keep their own pace."""
 
         def repeat(rule: Rule, seconds: float) -> None:
             while not self._closed.wait(seconds):
-                self._lambdas.send(rule.target, rule.payload(self.scheduled_event()))
+                if rule.enabled:
+                    self._lambdas.send(rule.target, rule.payload(self.scheduled_event()))
 
         for rule in self.rules:
-            if rule.period:
-                threading.Thread(target=repeat, args=(rule, rule.period / 60 * minute), daemon=True).start()
+            if rule.schedule:
+                seconds = minute if rule.schedule == EVERY_MINUTE else _period(rule.schedule)
+                threading.Thread(target=repeat, args=(rule, seconds), daemon=True).start()
 
     def scheduled_event(self) -> Json:
         return {
@@ -110,70 +83,46 @@ class Triggers:
             "detail": {},
         }
 
-    def answer(self, request: Request) -> tuple[int, str]:
-        """Serve one POST as API Gateway does."""
-        path = request.target.partition("?")[0]
-        for route in self.routes:
-            if route.method in ("POST", "ANY") and (found := route.match(path)):
-                return self._proxy(route, _http_event(route, request, found.groupdict()))
-        return 404, '{"message":"Not Found"}'
+    def _list(self, call: Call) -> Json:
+        return {"RuleNames": [rule.name for rule in self.rules if rule.target == call.params["TargetArn"]]}
 
-    def _proxy(self, route: Route, event: Json) -> tuple[int, str]:
-        if not self.throttle.admits():
-            return 429, '{"message":"Too Many Requests"}'
-        try:
-            done = self._lambdas.invoke(route.target, event)
-        except AwsError:
-            return 503, '{"message":"Service Unavailable"}'
-        if done.error:
-            return 500, '{"message":"Internal Server Error"}'
-        if isinstance(done.result, dict) and "statusCode" in done.result:
-            return done.result["statusCode"], done.result.get("body", "")
-        return 200, json.dumps(done.result)
+    def _describe(self, call: Call) -> Json:
+        rule = self._named(call)
+        when = (
+            {"EventPattern": json.dumps(rule.pattern)}
+            if rule.pattern
+            else {"ScheduleExpression": rule.schedule}
+        )
+        return {"Name": rule.name, "State": "ENABLED" if rule.enabled else "DISABLED", **when}
 
+    def _switch(self, call: Call) -> Json:
+        self._named(call).enabled = call.operation == "EnableRule"
+        return {}
 
-def _events(stack: Stack) -> Iterator[tuple[str, str, Json]]:
-    for name in stack.template.of_type(FUNCTION):
-        for event in stack.template.properties(name, "Events").get("Events", {}).values():
-            yield stack.attributes(name)["Arn"], event["Type"], event.get("Properties", {})
+    def _named(self, call: Call) -> Rule:
+        for rule in self.rules:
+            if rule.name == call.params["Name"]:
+                return rule
+        raise AwsError("ResourceNotFoundException", f"Rule {call.params['Name']} does not exist.")
 
 
 def _rules(stack: Stack) -> Iterator[Rule]:
-    sources = [(target, event) for target, kind, event in _events(stack) if kind != "HttpApi"]
-    for rule in map(stack.template.properties, stack.template.of_type("AWS::Events::Rule")):
-        sources += [(target["Arn"], rule | target) for target in rule["Targets"]]
-    for target, source in sources:
-        if source.get("State") == "DISABLED" or source.get("Enabled") is False:
-            continue
-        if pattern := source.get("Pattern", source.get("EventPattern")):
-            yield Rule(target, pattern=pattern, constant=source.get("Input"))
-            continue
-        expression = str(source.get("Schedule", source.get("ScheduleExpression")))
-        if not (rate := re.fullmatch(r"rate\((\d+) (minute|hour|day)s?\)", expression)):
-            raise TemplateError(f"the sandbox does not know the event source {source}")
-        yield Rule(target, period=int(rate[1]) * _UNITS[rate[2]], constant=source.get("Input"))
+    for name, target, kind, source in stack.event_sources():
+        if kind in ("EventBridgeRule", "Schedule"):
+            enabled = source.get("State") != "DISABLED" and source.get("Enabled", True)
+            yield Rule(
+                f"{NAME}-{name}",
+                target,
+                source.get("Pattern"),
+                source.get("Schedule"),
+                source.get("Input"),
+                enabled,
+            )
+        elif kind != "HttpApi":
+            raise TemplateError(f"the sandbox does not know the event source {kind}")
 
 
-def _http_event(route: Route, request: Request, parameters: Json) -> Json:
-    """In payload format 2.0."""
-    path, _, query = request.target.partition("?")
-    key = f"{route.method} {route.path}"
-    http = {"method": "POST", "path": path, "protocol": "HTTP/1.1", "sourceIp": "127.0.0.1"}
-    return {
-        "version": "2.0",
-        "routeKey": key,
-        "rawPath": path,
-        "rawQueryString": query,
-        "headers": request.headers,
-        "pathParameters": parameters,
-        "requestContext": {
-            "accountId": ACCOUNT,
-            "http": http | {"userAgent": request.headers.get("user-agent", "")},
-            "requestId": str(uuid.uuid4()),
-            "routeKey": key,
-            "stage": "$default",
-            "timeEpoch": int(time.time() * 1000),
-        },
-        "body": request.body.decode(errors="replace"),
-        "isBase64Encoded": False,
-    }
+def _period(schedule: str) -> int:
+    if not (rate := re.fullmatch(r"rate\((\d+) (minute|hour|day)s?\)", schedule)):
+        raise TemplateError(f"the sandbox does not know the schedule {schedule}")
+    return int(rate[1]) * _UNITS[rate[2]]

@@ -1,0 +1,104 @@
+"""API Gateway's HTTP API: the template's routes and throttle, in front of the functions."""
+
+import json
+import re
+import threading
+import time
+import uuid
+from dataclasses import dataclass
+
+from spotkeeper.model.base import Json
+from spotkeeper_sandbox.cloud import AwsError
+from spotkeeper_sandbox.cloud.values import ACCOUNT
+from spotkeeper_sandbox.stack.lambdas import Lambdas
+from spotkeeper_sandbox.stack.resources import API, Stack
+from spotkeeper_sandbox.web import Request
+
+
+@dataclass(frozen=True)
+class Route:
+    target: str
+    method: str
+    path: str
+
+    def match(self, path: str) -> re.Match[str] | None:
+        expression = re.sub(r"\{(\w+)\+\}", r"(?P<\1>.+)", self.path)
+        return re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", expression), path)
+
+
+class Throttle:
+    """API Gateway's token bucket. `rate` and `burst` may be changed at any time."""
+
+    def __init__(self, settings: Json) -> None:
+        self.rate = float(settings.get("ThrottlingRateLimit", 10_000))
+        self.burst = float(settings.get("ThrottlingBurstLimit", 5_000))
+        self.refused = 0
+        self._spent, self._at = 0.0, time.monotonic()
+        self._lock = threading.Lock()
+
+    def admits(self) -> bool:
+        with self._lock:
+            now = time.monotonic()
+            self._spent, self._at = max(0, self._spent - (now - self._at) * self.rate), now
+            admitted = self._spent + 1 <= self.burst
+            self._spent += admitted
+            self.refused += not admitted
+            return admitted
+
+
+class HttpApi:
+    def __init__(self, stack: Stack, lambdas: Lambdas) -> None:
+        self._routes = [
+            Route(target, event.get("Method", "ANY").upper(), event["Path"])
+            for _, target, kind, event in stack.event_sources()
+            if kind == "HttpApi"
+        ]
+        api = next(map(stack.template.properties, stack.template.of_type(API)), {})
+        self.throttle = Throttle(api.get("DefaultRouteSettings", {}))
+        self._lambdas = lambdas
+
+    def answer(self, request: Request) -> tuple[int, str]:
+        """Serve one POST as API Gateway does."""
+        path = request.target.partition("?")[0]
+        for route in self._routes:
+            if route.method in ("POST", "ANY") and (found := route.match(path)):
+                return self._proxy(route, _http_event(route, request, found.groupdict()))
+        return 404, '{"message":"Not Found"}'
+
+    def _proxy(self, route: Route, event: Json) -> tuple[int, str]:
+        if not self.throttle.admits():
+            return 429, '{"message":"Too Many Requests"}'
+        try:
+            done = self._lambdas.invoke(route.target, event)
+        except AwsError:
+            return 503, '{"message":"Service Unavailable"}'
+        if done.error:
+            return 500, '{"message":"Internal Server Error"}'
+        if isinstance(done.result, dict) and "statusCode" in done.result:
+            return done.result["statusCode"], done.result.get("body", "")
+        return 200, json.dumps(done.result)
+
+
+def _http_event(route: Route, request: Request, parameters: Json) -> Json:
+    """In payload format 2.0."""
+    path, _, query = request.target.partition("?")
+    key = f"{route.method} {route.path}"
+    http = {"method": "POST", "path": path, "protocol": "HTTP/1.1", "sourceIp": "127.0.0.1"}
+    return {
+        "version": "2.0",
+        "routeKey": key,
+        "rawPath": path,
+        "rawQueryString": query,
+        "headers": request.headers,
+        "pathParameters": parameters,
+        "requestContext": {
+            "accountId": ACCOUNT,
+            "http": http | {"userAgent": request.headers.get("user-agent", "")},
+            "requestId": str(uuid.uuid4()),
+            "routeKey": key,
+            "stage": "$default",
+            "timeEpoch": int(time.time() * 1000),
+        },
+        "body": request.body.decode(errors="replace"),
+        "isBase64Encoded": False,
+    }

@@ -1,0 +1,43 @@
+"""Does before the fork what the product puts off until first use, so that every environment starts warm.
+
+On Lambda each environment brings its own CPU. Here a storm's cold starts would share one machine's.
+"""
+
+import importlib
+import pkgutil
+
+from pydantic import BaseModel
+
+from spotkeeper import workflows
+from spotkeeper.aws import session
+
+# By service, the tries and read timeouts that the product asks for. One that is missing is merely made late.
+_CLIENTS = {
+    "autoscaling": [(1, 0), (3, 0), (1, 10)],
+    "dynamodb": [(2, 0)],
+    "ec2": [(1, 0), (3, 0), (1, 15)],
+    "eks": [(3, 0)],
+    "events": [(3, 0)],
+    "lambda": [(3, 0)],
+}
+
+
+def warm() -> None:
+    for module in pkgutil.walk_packages(workflows.__path__, f"{workflows.__name__}."):
+        importlib.import_module(module.name)
+    _build(BaseModel)
+    for service, variants in _CLIENTS.items():
+        for tries, read_seconds in variants:
+            client = session.client(service, tries, read_seconds)
+            client.can_paginate(next(iter(client.meta.method_to_api_mapping)))  # loads the paginators
+    session.client("sts")
+
+
+def _build(base: type[BaseModel]) -> None:
+    for model in base.__subclasses__():
+        model.model_rebuild(raise_errors=False)
+        _build(model)
+
+
+if __name__ == "__main__":
+    warm()

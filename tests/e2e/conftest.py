@@ -1,0 +1,14 @@
+import pytest
+
+from spotkeeper_sandbox.sandbox import Sandbox
+
+
+@pytest.fixture
+def sandbox(cluster):
+    """The real handlers behind the template's rules. A function that fails, fails the test."""
+    with Sandbox(cluster, boot=1) as running:
+        yield running
+        for line in running.logs.lines():
+            print(line.function, line.fields)
+        assert [invocation.error for invocation in running.lambdas.errors] == []
+        assert [call.name for call in running.cloud.calls if not call.allowed] == []
