@@ -18,6 +18,7 @@ from spotkeeper_sandbox.waiting import until
 PODS = "/api/v1/namespaces/default/pods"
 REPLICA_SET = "/apis/apps/v1/namespaces/default/replicasets/web"
 SAMPLES = 200
+STEP = 50
 TARGET_MS = 50
 
 
@@ -32,9 +33,11 @@ def run(repeats: int) -> list[Row]:
             _scale(sandbox.cluster, 100)
             sides = Counter(pod["spec"]["nodeName"].partition(".")[0] for pod in sandbox.cluster.pods())
             misplaced.append(float(abs(sides["spot"] - 70)))
-        sandbox.http_api.throttle.rate = 10_000  # to reach 1,000 replicas sooner than a real controller does
+        sandbox.triggers.throttle.rate = 10_000  # samples follow each other without a pause
         for replicas in (10, 1000):
-            _scale(sandbox.cluster, replicas)
+            # In steps, since all of the function's processes share this one machine.
+            for step in (*range(STEP, replicas, STEP), replicas):
+                _scale(sandbox.cluster, step)
             for _ in range(repeats):
                 for name, timings in (
                     (f"replacing a pod of {replicas:,}", _replacements(sandbox, replicas)),

@@ -13,7 +13,7 @@ def stack(control_plane):
     with Sandbox(control_plane, webhook=True, functions=False) as sandbox:
         sandbox.lambdas.add(sandbox.stack.functions["admit"])
         sandbox.lambdas.functions["admit"].warm()
-        sandbox.http_api.throttle.rate = 1000  # tests follow each other without a pause
+        sandbox.triggers.throttle.rate = 1000  # tests follow each other without a pause
         yield sandbox
 
 
