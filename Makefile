@@ -42,3 +42,6 @@ $(PYTHON): | $(UV)
 $(SAM): | $(PYTHON)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .tools/sam
 	$(UV) pip install --quiet --python .tools/sam aws-sam-cli
+
+cluster/spotpool.yaml: layers/core/spotkeeper/settings.py layers/core/spotkeeper/kube/spotpools.py | install
+	$(BIN)/python scripts/spotpool_definition.py > $@

@@ -4,6 +4,25 @@ from spotkeeper.workflows.context import LambdaContext, invocation
 from spotkeeper.workflows.reconcile import reconcile
 
 
-def handler(event: object, lambda_context: LambdaContext) -> None:
+def handler(event: object, lambda_context: LambdaContext) -> object:
     with invocation(lambda_context) as context:
-        reconcile(context)
+        match event:
+            case {"action": "check"}:
+                from spotkeeper.workflows.cluster_checks import check_clusters
+
+                return check_clusters(context, event)
+            case {"action": "audit"}:
+                from spotkeeper.workflows.audit import audit
+
+                audit(context)
+            case {"action": "wind-down"}:
+                from spotkeeper.workflows.wind_down import wind_down
+
+                return wind_down(context, event)
+            case dict({"ResponseURL": _}):
+                from spotkeeper.workflows.wind_down import answer_cloudformation
+
+                answer_cloudformation(context, event)
+            case _:
+                reconcile(context)
+    return None

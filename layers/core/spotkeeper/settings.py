@@ -95,6 +95,7 @@ class Settings(Value):
     size: int | None = Field(None, ge=0, description="the number of nodes to hold, such as 10")
 
 
+DEFAULTS = Settings.model_construct()
 TAG_SETTINGS = {name.replace("_", "-"): name for name in Settings.model_fields if name != "size"}
 SPEC_SETTINGS = {to_camel(name): name for name in Settings.model_fields}
 # What template.yaml's IAM conditions take for true, too.
@@ -140,4 +141,4 @@ def read_settings(
     for key, value in (spec or {}).items():
         if name := SPEC_SETTINGS.get(key):
             take(f"the SpotPool's {key}", name, value)
-    return Settings.model_construct(**values), tuple(problems)
+    return DEFAULTS.but(**values), tuple(problems)

@@ -16,7 +16,7 @@ def read_launchpad(group: Group) -> Launchpad:
     templates = list(dict.fromkeys(option.template for option in group.options))
     with ThreadPoolExecutor() as threads:
         hooks, subnets = threads.submit(read_hooks, group.name), threads.submit(_subnets, group)
-        data = dict(zip(templates, threads.map(_template_data, templates), strict=True))
+        data = dict(zip(templates, threads.map(template_data, templates), strict=True))
     markets = (each.get("InstanceMarketOptions", {}).get("MarketType") for each in data.values())
     return Launchpad(
         subnets=subnets.result(),
@@ -26,7 +26,7 @@ def read_launchpad(group: Group) -> Launchpad:
     )
 
 
-def _template_data(template: Template) -> Json:
+def template_data(template: Template) -> Json:
     request: Json = {"LaunchTemplateId": template.id, "Versions": [template.version]}
     try:
         versions = call("ec2", "describe_launch_template_versions", **request)["LaunchTemplateVersions"]

@@ -53,7 +53,7 @@ def session() -> botocore.session.Session:
 
 
 @cache
-def client(service: str, tries: int = 3, read_seconds: float = 0) -> Any:
+def client(service: str, tries: int = 3, read_seconds: float = 0, region: str | None = None) -> Any:
     config = Config(
         connect_timeout=1.5,
         read_timeout=read_seconds or READ_SECONDS.get(service, 4),
@@ -61,7 +61,7 @@ def client(service: str, tries: int = 3, read_seconds: float = 0) -> Any:
         max_pool_connections=32,
     )
     with _creating:  # a session is not thread-safe, though its clients are
-        return session().create_client(service, config=config)
+        return session().create_client(service, region, config=config)
 
 
 def forget() -> None:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from spotkeeper.cli import advise, agent, demo, drain, replay, sandbox
+from spotkeeper.cli import advise, agent, connect, demo, doctor, drain, drill, replay, sandbox, status
 from spotkeeper.errors import SpotkeeperError
 
 app = typer.Typer(
@@ -15,6 +15,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo.demo)
+app.command()(connect.connect)
+app.command()(doctor.doctor)
+app.command()(status.status)
+app.command()(drill.drill)
 app.command()(drain.drain)
 app.command()(agent.agent)
 app.command()(advise.advise)

@@ -2,7 +2,7 @@
 
 from spotkeeper.model.base import Json, Market, Value
 from spotkeeper.model.departures import Cause
-from spotkeeper.settings import Settings
+from spotkeeper.settings import DEFAULTS, Settings
 
 
 class Strike(Value):
@@ -117,4 +117,4 @@ class Roster(Value):
     markets: dict[str, Market] = {}
     pinned: tuple[str, ...] = ()  # instances whose pods have zonal volumes
     declared: Json | None = None  # the SpotPool's spec
-    settings: Settings = Settings.model_construct()
+    settings: Settings = DEFAULTS

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from spotkeeper.model.base import Market
-from spotkeeper.model.departures import Departure
+from spotkeeper.model.departures import RECLAIMS, Departure
 from spotkeeper.model.groups import Group, Instance, LaunchFailure, Launchpad, Member
 from spotkeeper.model.ledger import Ledger, Roster, Spare
 from spotkeeper.names import CLUSTER_TAG
@@ -121,7 +121,7 @@ class Pool:
 
     @property
     def we_can_buy(self) -> bool:
-        return self.acting and not self.buyer[1]
+        return self.managed and not self.buyer[1]
 
     @cached_property
     def ratio(self) -> Ratio:
@@ -225,6 +225,14 @@ class Pool:
     def doomed(self, instance_id: str) -> bool:
         departure, instance = self.departures.get(instance_id), self.instances.get(instance_id)
         return bool(departure and departure.forced) or bool(instance and instance.ending)
+
+    def detachable(self, instance_id: str) -> bool:
+        """Whether a doomed member may leave the group alive: IAM lets us end it there only if it is tagged."""
+        departure, instance = self.departures.get(instance_id), self.instances.get(instance_id)
+        if not self.doomed(instance_id) or instance is None:
+            return self.doomed(instance_id)
+        reclaimed = departure and departure.cause in RECLAIMS and self.now < (departure.deadline or 0)
+        return bool(reclaimed) or instance.ending or is_managed(instance.tags)
 
     def moving(self, instance_id: str) -> bool:
         """Whether it is a healthy member that we have chosen to replace or remove."""

@@ -134,9 +134,12 @@ def is_ours_to_end(pool: Pool, departure: Departure) -> bool:
 
 
 def outlived(pool: Pool) -> list[str]:
+    """Doomed instances to terminate now."""
+
     def due(departure: Departure) -> bool:
-        replaced = departure.instance_id in pool.ledger.removed
-        done_early = departure.cause is Cause.MAINTENANCE and replaced and bool(departure.drained_at)
+        id = departure.instance_id
+        answered = id in pool.ledger.replaced or id in pool.ledger.removed or not pool.we_can_buy
+        done_early = departure.cause is Cause.MAINTENANCE and answered and bool(departure.drained_at)
         return done_early or pool.now >= (departure.deadline or 0) + OUTLIVED_SECONDS
 
     return [id for id, d in pool.departures.items() if is_ours_to_end(pool, d) and due(d)]

@@ -54,7 +54,7 @@ def may_retry(pool: Pool) -> bool:
 
 
 def needs(pool: Pool) -> list[Need]:
-    if not pool.we_can_buy:
+    if not pool.acting or not pool.we_can_buy:
         return []
     return (_urgent(pool) if may_retry(pool) else []) + _for_moves(pool)
 
@@ -112,6 +112,7 @@ def left_to_group(pool: Pool) -> list[str]:
         departure.instance_id
         for departure in unanswered(pool)
         if pool.members[departure.instance_id].lifecycle == "InService"
+        and pool.detachable(departure.instance_id)
         and not (pool.group.capacity_rebalance and departure.cause is Cause.SPOT)
         and (another_routes or may_deregister(pool, departure))
     ]

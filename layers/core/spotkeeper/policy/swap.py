@@ -50,7 +50,7 @@ def sort_spares(pool: Pool, emptied: Collection[str]) -> tuple[list[str], list[s
 
 
 def plan_swap(pool: Pool, emptied: Collection[str]) -> Swap:
-    """`emptied` are the members that a voluntary move has drained."""
+    """`emptied` are the members that may be terminated: drained, or past saving."""
     group, ledger, loan = pool.group, pool.ledger, pool.ledger.loan
     if not pool.managed or not pool.current or (loan and loan.in_doubt):
         return Swap([], [], [], [])
@@ -72,14 +72,16 @@ def plan_swap(pool: Pool, emptied: Collection[str]) -> Swap:
     raise_to = desired + len(attach) if over > 0 and attach and not remove_first else None
     if raise_to and not (ledger.ceiling or pool.settled):
         return Swap([], [], [], [])  # a lagging read could show our last raise as the owner's maximum
-    detach = [id for id in repaid if pool.doomed(id)]
+    detach = [id for id in repaid if pool.detachable(id)]
     terminate = [id for id in repaid if id not in detach]
     return Swap(attach, detach, terminate, forgiven, remove_first, raise_to)
 
 
 def _may_leave(pool: Pool, instance_id: str, emptied: Collection[str]) -> bool:
     departure = pool.departures.get(instance_id)
-    return may_deregister(pool, departure) if departure and departure.forced else instance_id in emptied
+    if departure and departure.forced and pool.detachable(instance_id):
+        return may_deregister(pool, departure)
+    return instance_id in emptied
 
 
 def raised_ceiling(pool: Pool, to: int) -> Ceiling:

@@ -111,7 +111,10 @@ def _try_next_rungs(tending: Tending, ground: Ground, errands: list[Errand]) -> 
     left = [errand for errand in errands if not errand.ladder]
     for errand in (errand for errand in errands if errand.ladder):
         together[errand.ladder.pop(0)].append(errand)
-    orders = [_purchase(tending.pool, ground, attempt, batch) for attempt, batch in together.items()]
+    orders = [
+        purchase_for(tending.pool, ground, attempt, tuple(errand.need.replaces for errand in batch))
+        for attempt, batch in together.items()
+    ]
     tending.save(tending.ledger.but(purchases=(*tending.ledger.purchases, *orders)))
     with ThreadPoolExecutor() as threads:
         calls = [threads.submit(fleet.launch, purchase) for purchase in orders]
@@ -135,7 +138,7 @@ def _try_next_rungs(tending: Tending, ground: Ground, errands: list[Errand]) -> 
     return left
 
 
-def _purchase(pool: Pool, ground: Ground, attempt: Attempt, errands: list[Errand]) -> Purchase:
+def purchase_for(pool: Pool, ground: Ground, attempt: Attempt, replaces: tuple[str, ...]) -> Purchase:
     token, subnets = uuid4().hex, pool.launchpad.subnets
     options = usable_options(pool.settings, ground.options)
     ours = {MANAGED_TAG: "true", POOL_TAG: pool.name, CLUSTER_TAG: pool.cluster, PURCHASE_TAG: token}
@@ -148,7 +151,7 @@ def _purchase(pool: Pool, ground: Ground, attempt: Attempt, errands: list[Errand
     request = fleet.fleet_request(
         [(options[index], zone, subnets.get(zone, "")) for index, zone in attempt.slots],
         attempt.market,
-        len(errands),
+        len(replaces),
         tags=theirs | ours,
         cheapest=pool.settings.placement is Placement.CHEAPEST,
         max_price=pool.settings.max_spot_price or pool.group.max_spot_price,
@@ -157,7 +160,7 @@ def _purchase(pool: Pool, ground: Ground, attempt: Attempt, errands: list[Errand
     return Purchase(
         token=token,
         market=attempt.market,
-        replaces=tuple(errand.need.replaces for errand in errands),
+        replaces=replaces,
         request=request,
         zones={subnet: zone for zone, subnet in subnets.items()},
         at=pool.now,

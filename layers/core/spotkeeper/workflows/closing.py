@@ -8,21 +8,47 @@ from spotkeeper.aws import groups, instances, messages
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.model.base import Json
 from spotkeeper.model.departures import Departure
+from spotkeeper.model.ledger import Loan
 from spotkeeper.policy import endings, loans
+from spotkeeper.settings import is_managed
 from spotkeeper.telemetry import Metric, log, measure
+from spotkeeper.workflows import swapping
 from spotkeeper.workflows.announcer import Milestone, describe
 from spotkeeper.workflows.context import Context
 from spotkeeper.workflows.tending import Tending
 
 
 def terminate_outlived(tending: Tending) -> None:
+    if due := endings.outlived(tending.pool):
+        swapping.swap_members(tending, due)  # those whose replacement is attached leave with a decrement
     for id in endings.outlived(tending.pool):
-        log.warning("outlived_its_deadline", pool=tending.name, instance_id=id)
-        if id in tending.pool.group.members:
+        pool = tending.pool
+        if not pool.current or (id in pool.members and id in pool.ledger.replaced):
+            continue
+        log.info("terminating", pool=pool.name, instance_id=id, reason="nothing else would end it")
+        if id in pool.members:
             groups.terminate(id, decrement=False)
-            tending.save(loans.after_removal(tending.ledger, [id], False, tending.context.clock.now()))
-        else:
+            tending.save(loans.after_removal(pool.ledger, [id], False, tending.context.clock.now()))
+        elif id in pool.group.members:
+            continue  # the group is already ending it
+        elif is_managed(pool.instances[id].tags) or not pool.managed:
             instances.terminate(id)
+        elif pool.settled and not pool.ledger.loan:
+            _readmit(tending, id)
+
+
+def _readmit(tending: Tending, instance_id: str) -> None:
+    """IAM lets us end an untagged instance only through its group, so it goes back in, on a loan."""
+    pool, ledger = tending.pool, tending.ledger
+    tending.save(
+        ledger.but(
+            loan=Loan(base=pool.size, setting=pool.size + 1, at=pool.now),
+            replaced={instance_id: ""} | ledger.replaced,
+            removed={id: at for id, at in ledger.removed.items() if id != instance_id},
+            wrote_at=pool.now,
+        )
+    )
+    groups.attach(pool.name, [instance_id])
 
 
 def close_departures(tending: Tending) -> None:

@@ -64,7 +64,8 @@ def _keep_cluster(
     work = [partial(_keep_pool, context, pool, until) for pool in pools if standing.needs_tending(pool)]
     if seen:
         work.append(partial(_keep_nodes, context, cluster, pools, seen, reclaims is not None))
-        if any(pool.acting for pool in pools):
+        closing_down = any(pool.now < pool.ledger.closing_until for pool in pools)
+        if any(pool.acting for pool in pools) and not closing_down:
             work.append(partial(_keep_shares, seen, cluster, until))
     _together(work)
 

@@ -25,7 +25,7 @@ def swap_members(tending: Tending, emptied: Collection[str] = ()) -> None:
 
 def _carry_out(tending: Tending, plan: Swap) -> None:
     pool, now = tending.pool, tending.context.clock.now()
-    tag_as_ours(pool.name, pool.cluster, [id for id in plan.detach + plan.forgiven if pool.doomed(id)])
+    tag_as_ours(pool.name, pool.cluster, [id for id in plan.detach + plan.forgiven if pool.detachable(id)])
     intent = {"attaching": plan.attach, "detaching": plan.detach, "terminating": plan.terminate}
     loan = (pool.ledger.loan or Loan(base=pool.size)).but(at=now, **{k: tuple(v) for k, v in intent.items()})
     ceiling = swap.raised_ceiling(pool, plan.raise_to) if plan.raise_to else pool.ledger.ceiling
@@ -60,7 +60,7 @@ def _carry_out(tending: Tending, plan: Swap) -> None:
 
 
 def _remove(tending: Tending, ids: list[str], decrement: bool) -> None:
-    if tending.pool.doomed(ids[0]):  # it keeps running, and serving, until its deadline
+    if tending.pool.detachable(ids[0]):  # it keeps running, and serving, until its deadline
         groups.detach(tending.name, ids, decrement)
     else:
         groups.terminate(ids[0], decrement)

@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.core.files import ROOT
+
+NEVER = {"kubernetes", "typer", "rich", "polars", "numpy", "moto", "spotkeeper_sandbox"}
+
+
+def imported(code, folder=ROOT):
+    script = f"{code}\nimport sys; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True).split())
+
+
+@pytest.mark.parametrize(
+    ("function", "more"),
+    [("drain", {"spotkeeper.workflows.tending"}), ("compensate", {"spotkeeper.kube"}), ("reconcile", set())],
+)
+def test_a_function_imports_only_what_it_uses(function, more):
+    assert imported("import handler", ROOT / "functions" / function) & (NEVER | more) == set()
+
+
+def test_help_imports_no_heavy_library():
+    assert (
+        imported("import spotkeeper.cli.main") & {"botocore", "pydantic", "kubernetes", "polars", "rich"}
+        == set()
+    )
