@@ -227,7 +227,7 @@ class Pool:
         return bool(departure and departure.forced) or bool(instance and instance.ending)
 
     def detachable(self, instance_id: str) -> bool:
-        """Whether a doomed member may leave the group alive: IAM lets us end it there only if it is tagged."""
+        """Whether a doomed member may leave the group alive: IAM lets us end it outside only if tagged."""
         departure, instance = self.departures.get(instance_id), self.instances.get(instance_id)
         if not self.doomed(instance_id) or instance is None:
             return self.doomed(instance_id)

@@ -12,7 +12,8 @@ from spotkeeper.aws import messages
 from spotkeeper.aws.table import Table
 from spotkeeper.clock import Clock
 from spotkeeper.model.base import Value
-from spotkeeper.telemetry import log
+from spotkeeper.notices import MalformedEvent
+from spotkeeper.telemetry import Metric, log, measure
 from spotkeeper.workflows.announcer import Announcer
 
 WIND_UP_SECONDS = 30  # kept back from a function's timeout
@@ -57,5 +58,8 @@ def invocation(lambda_context: LambdaContext) -> Iterator[Context]:
     context = Context(Environment.model_validate(dict(os.environ)), until)
     try:
         yield context
+    except MalformedEvent as error:  # raised, it would be retried twice to no purpose
+        log.error("malformed_event", reason=str(error))
+        measure({Metric.POOL_ERRORS: 1})
     finally:
         context.announcer.flush()
