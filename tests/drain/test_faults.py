@@ -1,6 +1,7 @@
 import itertools
 import math
 import random
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -100,6 +101,21 @@ def test_a_drain_loses_nothing_when_every_request_fails_at_first(site, cluster, 
         site.reaches(timeout=60)
     assert meter.replica_seconds_lost == 0
     assert not site.told("waiting", saying="injected")  # flow control's 429 is not taken for a budget's
+
+
+def test_an_eviction_that_hangs_delays_neither_another_pod_nor_its_own_last_call(site):
+    site.deploy(stateful_set("hung"), deployment("web"))
+    answer = threading.Event()
+
+    def hang(_, path):
+        return answer.wait(30) and 500 if path.endswith("hung-0/eviction") else None
+
+    with proxied(site.api, hang) as (api, _), site.engine(api):
+        site.mark(last_call_in(1))
+        site.hears("gone", "web")
+        site.hears("last-call", "hung", "not answered")
+        answer.set()
+        site.reaches()
 
 
 def test_a_token_that_has_expired_is_replaced_by_the_next(site, cluster):

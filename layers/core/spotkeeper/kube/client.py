@@ -24,6 +24,9 @@ MAX_WATCHES = 400  # each takes a socket and a thread, and a Lambda function has
 WATCH_SECONDS = 20  # bounds how long a connection that died in silence goes unnoticed
 PAGE_SIZE = 500
 JSON = "application/json"
+# Lists from the server's cache, which is as fresh as a watch and has pods indexed by node. Otherwise many
+# servers read every pod from etcd to apply a selector: seconds among 10,000. Such a list is not paged.
+CACHED = {"resourceVersion": "0"}
 TIMEOUT = urllib3.Timeout(connect=2, read=10)
 # One quick second try covers a kept-alive connection that the server has closed. Callers loop for more.
 RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
@@ -93,6 +96,7 @@ class Api:
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
+            query.pop("resourceVersion", None)  # the token holds it, and the server refuses both
             query["continue"] = token
 
     def create(self, path: str, body: Json, **query: str | int) -> Json:

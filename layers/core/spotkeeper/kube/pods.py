@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
-from spotkeeper.kube.client import Api, ClusterError, Patch
+from spotkeeper.kube.client import CACHED, Api, ClusterError, Patch
 from spotkeeper.model.base import Json
 from spotkeeper.model.pods import HASH_LABEL, NO_HAND_OVER_ANNOTATION, RELEASED, Pod, Release
 from spotkeeper.model.workloads import Deployment, ReplicaSet
@@ -79,7 +79,7 @@ def restore_pods(api: Api, node_name: str) -> None:
 
 def recover_strays(api: Api) -> list[str]:
     """Give back the released pods that no drain looks after, and name them."""
-    released = map(Pod.parse, api.items(PODS, labelSelector=RELEASED))
+    released = map(Pod.parse, api.items(PODS, labelSelector=RELEASED, **CACHED))
     due = [pod for pod in released if pod.live and pod.release and pod.release.keep_until < time.time()]
     nodes = {name: api.find(f"/api/v1/nodes/{name}") for name in {pod.node for pod in due}}
     ordered = {

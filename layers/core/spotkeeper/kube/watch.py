@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
-from spotkeeper.kube.client import MAX_WATCHES, Api, ClusterError, Watch
+from spotkeeper.kube.client import CACHED, MAX_WATCHES, Api, ClusterError, Watch
 from spotkeeper.model.base import Json
 
 READERS = 8
@@ -77,10 +77,12 @@ class Feed(Generic[T]):
         self._store(raw, only_known=True)
 
     def read(self) -> None:
-        started = self.tried_at = time.monotonic()
+        self.tried_at = time.monotonic()
+        # After a failure we may reach another server, whose cache could take us back in time.
+        source = CACHED if self._path.endswith("/pods") and not self.error else {}
         entries: dict[str, tuple[int, T]] = {}
         try:
-            for page in self._api.pages(self._path, **self._query):
+            for page in self._api.pages(self._path, **self._query, **source):
                 self._version = page["metadata"]["resourceVersion"]
                 entries |= {raw["metadata"]["uid"]: self._entry(raw) for raw in page["items"]}
         except ClusterError as error:
@@ -90,7 +92,7 @@ class Feed(Generic[T]):
         with self._lock:
             newer = {uid: e for uid, e in self._entries.items() if uid in entries and e[0] > entries[uid][0]}
             self._entries, self._views = entries | newer, {}
-        self.loaded, self.error, self.read_at = True, None, started
+        self.loaded, self.error, self.read_at = True, None, time.monotonic()
 
     def follow(self) -> None:
         """Apply changes until the feed is closed, or the watch fails and the list must be read again."""

@@ -21,15 +21,17 @@ class Tenant:
     pod: Pod
     order: Order
     releasing: bool = False
+    evicting: bool = False  # asked for, and not answered yet
     stopping: bool = False
     gone: bool = False  # only just: its successor may not be in any count yet
     generation: int = 0  # how many pods of its owner came to this node in a row, each after we stopped one
     seen_at: float = 0
+    troubled: bool = False  # our latest request about it failed
     unreleasable: str = ""  # why the API server refused to release it
 
     @property
     def leaving(self) -> bool:
-        return self.stopping or self.gone or not self.pod.live
+        return self.evicting or self.stopping or self.gone or not self.pod.live
 
     @property
     def released(self) -> bool:

@@ -15,6 +15,8 @@ from spotkeeper.policy.handover import Allowance, Tally
 from spotkeeper.policy.room import Fit, Room
 
 READING = "reading the cluster"
+QUEUED = "waiting its turn"
+RELEASES_PER_PASS = 128  # more could not be sent before the next, and would only have nodes read for nothing
 NO_ROOM = "waiting for a node with room"
 LONGEST_PATIENCE = 300  # seconds that a passing obstacle may hold back a pod's eviction
 
@@ -49,6 +51,7 @@ class _Pass:
         self._allowance = Allowance()
         self._disrupted: Counter[tuple[str, str]] = Counter()
         self._tallies: dict[str, Tally] = {}
+        self._releases = 0
         tenants = [d.tenant for d in decisions if d.verdict in (*_MOVING, Verdict.STOPPING)]
         self._with_apps = {t.pod.node for t in tenants if not (t.gone or t.pod.critical)}
         self._handing_over = {t.pod.namespace for t in tenants if t.released}
@@ -158,9 +161,13 @@ class _Pass:
             return decision.wait("waiting its turn within maxSurge")
         if by_zone and tally.unscheduled > 0 and self._patient(decision):
             return decision.wait("waiting to see where another replica is scheduled")
+        if self._releases >= RELEASES_PER_PASS:
+            decision.unplaced = True
+            return decision.wait(QUEUED)
         # With no node on its way, a Pending successor is what makes an autoscaler buy one.
         eager = order.relief is not Relief.COMING and (not rules or (order.forced and not by_zone))
         fit = Fit.YES if eager else self._room.take(pod, facts.needs, beside=True)
+        self._releases += fit is not Fit.NO and not decision.tenant.troubled
         if fit is Fit.YES:
             if eager:
                 self._room.expect(pod, facts.needs)

@@ -9,6 +9,8 @@ from spotkeeper.model.pods import DRAIN_TAINT
 from spotkeeper.model.selectors import Selector
 from spotkeeper.policy import verdicts
 
+ANSWER_SECONDS = 1
+
 
 def schedule(tenants: Sequence[Tenant], world: Surroundings) -> list[Decision]:
     """A first decision for each pod: its last call, and the verdict of those that are not to be moved."""
@@ -20,6 +22,10 @@ def schedule(tenants: Sequence[Tenant], world: Surroundings) -> list[Decision]:
             decision.verdict, decision.reason = Verdict.LEAVE, reason
         elif tenant.leaving:
             decision.verdict, decision.reason = Verdict.STOPPING, "shutting down"
+            if tenant.evicting and pod.live and not (tenant.stopping or tenant.gone):
+                # A request that hangs must not cost the pod its last call.
+                decision.reason = "its eviction is not answered yet"
+                decision.last_call = verdicts.last_call(pod, tenant.order, sole_server=True) + ANSWER_SECONDS
         else:
             sole = pod.serving and verdicts.may_reserve_less(pod, tenant.order) and servers.is_sole(tenant)
             decision.last_call = verdicts.last_call(pod, tenant.order, sole)

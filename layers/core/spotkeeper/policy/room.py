@@ -4,7 +4,7 @@ A node that has not been read counts as empty until it is, so only as many are r
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import islice
@@ -45,6 +45,7 @@ class Room:
         self._world = world
         self._marked = marked
         self._expected: list[tuple[Pod, Needs]] = []
+        self._unsure = False
         self._arrived: dict[str, list[Pod]] = defaultdict(list)
         self._spaces: dict[str, _Space] = {}
         self._candidates: dict[Needs, _Candidates] = {}
@@ -66,10 +67,17 @@ class Room:
             return Fit.UNKNOWN
         expected, self._expected = self._expected, []
         for each in expected:
-            self._place(hosts, *each, beside=False)
-        return self._place(hosts, pod, needs, beside)
+            # Room that was kept on a node which proves full would be promised a second time elsewhere.
+            self._unsure |= self._place(hosts, *each, beside=False, sure=self._was_read) is Fit.UNKNOWN
+        fit = self._place(hosts, pod, needs, beside, sure=self._world.confirm)
+        return Fit.UNKNOWN if self._unsure else fit
 
-    def _place(self, hosts: Mapping[str, Host], pod: Pod, needs: Needs, beside: bool) -> Fit:
+    def _was_read(self, node: str) -> bool:
+        return self._world.occupancy(node) is not None or self._world.confirm(node)
+
+    def _place(
+        self, hosts: Mapping[str, Host], pod: Pod, needs: Needs, beside: bool, sure: Callable[[str], bool]
+    ) -> Fit:
         rules = self._rules(hosts, needs)
         if rules is None:
             return Fit.UNKNOWN
@@ -88,10 +96,10 @@ class Room:
         for rule in rules:
             if rule.rule.selector.matches(pod.labels):
                 rule.add(host)
-        if self._world.confirm(host.name):
+        if sure(host.name):
             return Fit.YES
         for following in islice(fitting, LOOK_AHEAD):
-            self._world.confirm(following.name)
+            self._was_read(following.name)
         return Fit.UNKNOWN
 
     def _fitting(self, hosts: Mapping[str, Host], needs: Needs) -> Iterator[Host]:

@@ -12,7 +12,7 @@ from math import inf
 from tenacity import retry, retry_if_exception, stop_before_delay, wait_exponential
 
 from spotkeeper.kube import nodes, pods
-from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.client import CACHED, Api, ClusterError
 from spotkeeper.kube.lease import SECONDS as LEASE_SECONDS
 from spotkeeper.kube.surroundings import ClusterView
 from spotkeeper.kube.watch import Feeds
@@ -117,7 +117,7 @@ def _order(api: Api, name: str, order: Order) -> list[str]:
 
 
 def _blockers(api: Api, node: Json) -> list[str]:
-    found = verdicts.blockers(pods.pods_on(api, nodes.name_of(node)), ClusterView(Feeds(api))) or []
+    found = verdicts.blockers(pods.pods_on(api, nodes.name_of(node), **CACHED), ClusterView(Feeds(api))) or []
     return [*verdicts.node_blockers(node["metadata"].get("annotations", {})), *found]
 
 

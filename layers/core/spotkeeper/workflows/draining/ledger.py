@@ -106,10 +106,12 @@ class Ledger:
                 trace.pod,
                 self.order,
                 releasing=trace.busy is Act.RELEASE,
-                stopping=trace.stopped or trace.busy in STOPS,
+                evicting=trace.busy in (Act.EVICT, Act.DELETE),
+                stopping=trace.stopped or trace.busy is Act.LAST_CALL,
                 gone=trace.gone_at is not None,
                 generation=trace.generation,
                 seen_at=trace.seen_at,
+                troubled=trace.failures > 0,
                 unreleasable=trace.unreleasable,
             )
             for trace in self.traces.values()

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from spotkeeper.kube import pods
 from spotkeeper.kube.client import Api, ClusterError
@@ -14,13 +15,13 @@ from spotkeeper.model.drains import Act, Decision, Verdict
 from spotkeeper.model.orders import StepKind
 from spotkeeper.model.pods import Pod
 from spotkeeper.model.workloads import Deployment, ReplicaSet
-from spotkeeper.policy.draining import READING
+from spotkeeper.policy.draining import QUEUED, READING
 from spotkeeper.policy.verdicts import grace_left
 from spotkeeper.workflows.draining.calls import Call, Lane, Outcome
 from spotkeeper.workflows.draining.ledger import STOPS, Ledger, Trace
 
-WORKERS = 12
-QUEUED = 128  # a longer queue would act on counts that are no longer true
+WORKERS = 16
+LONGEST_QUEUE = 128  # a longer queue would act on counts that are no longer true
 PER_BUDGET = 16
 CALL_SECONDS = 4
 BUDGET_RETRY_SECONDS = 2  # only for a refusal that no change of the budget follows
@@ -42,21 +43,26 @@ class Mover:
         self._view = view
         self._leading = leading
         self._moves = Lane("move", WORKERS, wake)
+        self._retries = Lane("retry", WORKERS // 2, wake)
         self._last_calls = Lane("last-call", WORKERS, wake)
+        self._lanes = (self._moves, self._retries, self._last_calls)
         self._evicting: Counter[tuple[str, str]] = Counter()
 
     def collect(self) -> None:
-        self._moves.collect()
-        self._last_calls.collect()
+        for lane in self._lanes:
+            lane.collect()
 
     def close(self) -> None:
-        self._moves.close()
-        self._last_calls.close()
+        for lane in self._lanes:
+            lane.close()
 
     def carry_out(self, decisions: Iterable[tuple[Ledger, Decision]], now: float) -> None:
         # Evictions under one budget collide in the API server, which then sleeps half a second each.
         in_turn: dict[tuple[str, str], list[Call]] = defaultdict(list)
-        for ledger, decision in decisions:
+        by_owner: dict[object, list[Call]] = defaultdict(list)
+        room = LONGEST_QUEUE - self._moves.pending
+        # Where calls must queue, a pod that has its successor already loses nothing by waiting.
+        for ledger, decision in sorted(decisions, key=lambda each: each[1].covered):
             trace = ledger.traces[decision.tenant.pod.uid]
             if decision.act is None:
                 _tell_wait(ledger, trace, decision, now)
@@ -64,12 +70,20 @@ class Mover:
                 decision.reason = trace.trouble or decision.reason
             elif decision.act is Act.LAST_CALL:
                 self._last_calls.submit(self._call(ledger, trace, decision))
-            elif self._moves.pending >= QUEUED:
+            elif trace.failures and not _budget_of(decision):
+                if self._retries.pending < WORKERS:
+                    self._retries.submit(self._call(ledger, trace, decision))
+            elif room <= 0:
                 continue
             elif (budget := _budget_of(decision)) is None:
-                self._moves.submit(self._call(ledger, trace, decision))
+                by_owner[trace.pod.owner].append(self._call(ledger, trace, decision))
+                room -= 1
             elif not self._evicting[budget] and len(in_turn[budget]) < PER_BUDGET:
                 in_turn[budget].append(self._call(ledger, trace, decision))
+                room -= 1
+        # The ReplicaSet controller is rate-limited, and spends fewer requests on siblings that go together.
+        for call in chain.from_iterable(by_owner.values()):
+            self._moves.submit(call)
         for budget, calls in in_turn.items():
             self._evicting[budget] = len(calls)
             self._moves.submit(*calls)
@@ -105,7 +119,7 @@ class Mover:
         grace = grace_left(pod, ledger.order, time.time())
         if decision.act is Act.LAST_CALL:
             # An eviction tells a Job that its pod is not to blame, but a slow one must not use up the grace.
-            if decision.budget is None:
+            if decision.budget is None and not (decision.tenant.troubled or decision.tenant.evicting):
                 with suppress(ClusterError):
                     pods.evict(self._api.within(1), pod, grace)
                     return True
@@ -165,7 +179,12 @@ def _note_failure(ledger: Ledger, trace: Trace, decision: Decision, error: Clust
 
 
 def _tell_wait(ledger: Ledger, trace: Trace, decision: Decision, now: float) -> None:
-    if decision.verdict in (Verdict.LEAVE, Verdict.STOPPING) or decision.reason in (READING, trace.told, ""):
+    if decision.verdict in (Verdict.LEAVE, Verdict.STOPPING) or decision.reason in (
+        READING,
+        QUEUED,
+        trace.told,
+        "",
+    ):
         return
     if decision.tenant.released and not decision.covered:  # its release has said so
         return
