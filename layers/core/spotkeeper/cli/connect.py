@@ -1,0 +1,100 @@
+"""`spotkeeper connect`."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from spotkeeper.cli._options import STACK, Format, Kubeconfig, KubeContext, Profile, Region, StackName, named
+from spotkeeper.cli.drain import Output, printable
+
+_COLOURS = {"unchanged": "dim", "skipped": "yellow", "kept": "yellow"}
+
+
+def connect(
+    cluster: Annotated[str, typer.Argument(callback=named, help="The cluster's name in EKS.")],
+    group: Annotated[
+        list[str] | None, typer.Option(help="An Auto Scaling group to opt in. May be repeated.")
+    ] = None,
+    hook: Annotated[
+        bool | None,
+        typer.Option(
+            "--hook/--no-hook", help="Add a terminate hook where a group has none. By default, ask."
+        ),
+    ] = None,
+    print_only: Annotated[
+        bool, typer.Option("--print", help="Print the manifests for GitOps, and change nothing.")
+    ] = False,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Finish open work, then remove it all; with --group, only those.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to every question.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    stack: StackName = STACK,
+    region: Region = None,
+    profile: Profile = None,
+    output: Format = Output.TEXT,
+) -> None:
+    """Let the stack into a cluster, and opt groups in. Safe to repeat."""
+    if print_only and (undo or output is Output.JSON):
+        raise typer.BadParameter("--print goes with neither --undo nor --output json")
+    if hook and (undo or not group):
+        raise typer.BadParameter("--hook needs --group, and does not go with --undo")
+
+    from spotkeeper.operate.clusters import Login
+    from spotkeeper.operate.connecting import Connection
+    from spotkeeper.operate.stack import find_stack
+    from spotkeeper.operate.terminal import Screen, finding_lines, text
+
+    names = [named(name) for name in group or ()]
+    connection = Connection(find_stack(stack, region, profile), cluster, Login(kubeconfig, context), names)
+    if print_only:
+        return typer.echo(connection.printed(), nl=False)
+
+    screen, changes = Screen(), []
+    screen.quiet = output is Output.JSON
+    if undo:
+        work = connection.undo(_answering(yes or None), _each_once())
+    else:
+        work = connection.connect(_answering(hook if hook is not None else yes or None))
+    for change in work:
+        changes.append(change.model_dump())
+        screen.show(text(f"{change.did:10}", _COLOURS.get(change.did, "green")) + text(change.what))
+    failed = [] if undo else connection.verify()
+    if output is Output.JSON:
+        findings = [finding.model_dump(mode="json") for finding in failed]
+        typer.echo(json.dumps({"cluster": cluster, "changes": changes, "findings": findings}, indent=2))
+    elif failed:
+        screen.show("", text(f"The stack cannot use {cluster} yet:", "bold red"), finding_lines(failed))
+    else:
+        screen.show(*[""] * bool(changes), text(_closing(cluster, names, undo), "bold"))
+    raise typer.Exit(1 if failed else 0)
+
+
+def _closing(cluster: str, groups: list[str], undo: bool) -> str:
+    if undo:
+        return f"spotkeeper no longer manages {', '.join(groups) or cluster}."
+    then = "run `spotkeeper doctor`" if groups else "opt groups in with --group, and run `spotkeeper doctor`"
+    return f"The drain function can use {cluster}. Next, {then}."
+
+
+def _answering(answer: bool | None) -> Callable[[str], bool]:
+    """With no answer given and nobody to ask, it is no."""
+    if answer is None and sys.stdin.isatty():
+        return lambda question: typer.confirm(printable(question), err=True)
+    return lambda _: bool(answer)
+
+
+def _each_once() -> Callable[[list[str]], None]:
+    told: set[str] = set()
+
+    def tell(left: list[str]) -> None:
+        for line in left:
+            if line not in told:
+                typer.echo(printable(f"{'waiting':10}{line}"), err=True)
+        told.update(left)
+
+    return tell

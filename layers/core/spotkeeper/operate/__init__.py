@@ -1,0 +1,1 @@
+"""Connecting, checking, watching and drilling a deployed stack. For the command line only."""

@@ -1,0 +1,160 @@
+"""Checks of the account and the stack's resources, made with the user's credentials.
+
+The functions may not read these things, and need not: nothing on an interruption's path does.
+"""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from spotkeeper.aws import fleet
+from spotkeeper.aws.session import AwsError, pages
+from spotkeeper.model.base import Json
+from spotkeeper.model.findings import Finding, failure, fine, warning
+from spotkeeper.operate import enrolment
+from spotkeeper.operate.stack import ADMIT_GROUP, Stack, ask_aws
+from spotkeeper.policy.census import Pool
+from spotkeeper.workflows.cluster_checks import connect_again
+
+SPOT_ROLE = "AWSServiceRoleForEC2Spot"
+FEWEST_EXECUTIONS = 20  # new accounts start with 10, which one cluster's drain and reconcile can fill
+
+
+def check_stack(stack: Stack) -> Iterator[Finding]:
+    if stack.status.endswith("_FAILED") or stack.status.startswith("DELETE"):
+        yield failure(
+            "stack", f"the stack is {stack.status}", "see its events in CloudFormation, and deploy it again"
+        )
+    elif stack.status.startswith("UPDATE_ROLLBACK"):
+        yield warning("stack", "the stack's last update was rolled back", "see its events in CloudFormation")
+
+
+def check_concurrency(spot_nodes: int) -> Iterator[Finding]:
+    free = ask_aws("lambda", "get_account_settings")["AccountLimit"]["UnreservedConcurrentExecutions"]
+    needed = FEWEST_EXECUTIONS + 2 * spot_nodes  # each notice runs two functions
+    fix = f"raise Lambda's concurrent executions to {max(needed, 1000)} in Service Quotas"
+    message = f"Lambda's concurrency limit leaves the functions {free} executions at once"
+    if free < FEWEST_EXECUTIONS:
+        yield failure("concurrency", f"{message}, so a few notices together would wait for each other", fix)
+    elif free < needed:
+        yield warning("concurrency", f"{message}; a notice for every spot node would take {needed}", fix)
+    else:
+        yield fine("concurrency", message)
+
+
+def check_triggers(stack: Stack, name: str) -> Iterator[Finding]:
+    arn = f"arn:{stack.partition}:lambda:{stack.region}:{stack.account}:function:{stack.functions[name]}"
+    rules = [str(rule) for rule in pages("events", "list_rule_names_by_target", "RuleNames", TargetArn=arn)]
+    disabled = [
+        rule for rule in rules if ask_aws("events", "describe_rule", Name=rule)["State"] == "DISABLED"
+    ]
+    for rule in disabled:
+        fix = f"run `aws events enable-rule --name {rule}`"
+        yield failure("triggers", f"the rule {rule}, which starts {name}, is disabled", fix)
+    if not rules:
+        yield failure(
+            "triggers", f"no EventBridge rule starts {name}", "delete the stack and deploy it again"
+        )
+    elif not disabled:
+        yield fine("triggers", "is started by enabled EventBridge rules").but(function=name)
+
+
+def check_spot_role() -> Iterator[Finding]:
+    try:
+        ask_aws("iam", "get_role", RoleName=SPOT_ROLE)
+    except AwsError as error:
+        if error.code != "NoSuchEntity":
+            raise
+        fix = "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
+        yield failure(
+            "spot-role", f"the account lacks the service role {SPOT_ROLE}, so spot launches fail", fix
+        )
+    else:
+        yield fine("spot-role", "the account has the spot service role")
+
+
+def check_failed_events(stack: Stack) -> Iterator[Finding]:
+    url, counter = stack.outputs["FailedEventsUrl"], "ApproximateNumberOfMessages"
+    reply = ask_aws("sqs", "get_queue_attributes", QueueUrl=url, AttributeNames=[counter])
+    if count := int(reply["Attributes"][counter]):
+        fix = f"read them with `aws sqs receive-message --queue-url {url}`, then purge the queue"
+        yield warning(
+            "failed-events", f"the functions gave up on events: {count} in the dead-letter queue", fix
+        )
+
+
+def check_alarms(stack: Stack) -> Iterator[Finding]:
+    topic = stack.outputs["AlarmTopicArn"]
+    subscribers = list(pages("sns", "list_subscriptions_by_topic", "Subscriptions", TopicArn=topic))
+    if any(each["SubscriptionArn"].startswith("arn:") for each in subscribers):
+        yield fine("alarms", "the alarms have a subscriber")
+    elif subscribers:
+        yield warning("alarms", "nobody gets the alarms yet", "confirm the subscription in AWS's email")
+    else:
+        yield warning(
+            "alarms", "nobody gets the alarms", f"set the stack's AlarmEmail, or subscribe to {topic}"
+        )
+
+
+def check_admit_entry(stack: Stack, cluster: str) -> Iterator[Finding]:
+    role = stack.outputs.get("AdmitRoleArn")
+    # Outside EKS, or with the roles in aws-auth, the other functions have no entry either.
+    uses_entries = role and enrolment.entry_groups(cluster, stack.outputs["DrainRoleArn"]) is not None
+    if role and uses_entries and ADMIT_GROUP not in (enrolment.entry_groups(cluster, role) or ()):
+        message = f"admit has no access entry in the group {ADMIT_GROUP}, so pods are not placed"
+        yield failure("login", message, connect_again(cluster))
+
+
+def check_launch_settings(stack: Stack, pool: Pool) -> Iterator[Finding]:
+    """What the launch templates name against what the stack was told of."""
+    templates = [fleet.template_data(each) for each in dict.fromkeys(o.template for o in pool.group.options)]
+    for role in sorted({role for data in templates for role in _roles(data)}):
+        if not any(fnmatchcase(role, pattern) for pattern in stack.listed("NodeRoleArns")):
+            fix = f"add {role} to the stack's NodeRoleArns, and deploy it again"
+            yield failure(
+                "node-role", f"the functions may not pass the nodes' role {role} (iam:PassRole)", fix
+            )
+    for name in sorted({key for data in templates for key in _keys(data)}):
+        yield from _check_key(stack, name)
+
+
+def _roles(template: Json) -> list[str]:
+    profile = template.get("IamInstanceProfile", {})
+    if not (name := profile.get("Name") or profile.get("Arn", "").rpartition("/")[2]):
+        return []
+    found = ask_aws("iam", "get_instance_profile", InstanceProfileName=name)["InstanceProfile"]
+    return [role["Arn"] for role in found["Roles"]]
+
+
+def _keys(template: Json) -> set[str]:
+    """A volume with no key of its own takes the account's default, as does an unlisted root volume."""
+    volumes = [each["Ebs"] for each in template.get("BlockDeviceMappings", ()) if "Ebs" in each]
+    keys = {volume["KmsKeyId"] for volume in volumes if volume.get("KmsKeyId")}
+    keyless = [volume for volume in volumes or [{}] if not volume.get("KmsKeyId")]
+    if keyless and (
+        any(volume.get("Encrypted") for volume in keyless)
+        or ask_aws("ec2", "get_ebs_encryption_by_default")["EbsEncryptionByDefault"]
+    ):
+        keys.add(ask_aws("ec2", "get_ebs_default_kms_key_id")["KmsKeyId"])
+    return {key for key in keys if not key.endswith("alias/aws/ebs")}
+
+
+def _check_key(stack: Stack, name: str) -> Iterator[Finding]:
+    harm = "so an instance that spotkeeper launches would end right after launch"
+    try:
+        key = ask_aws("kms", "describe_key", KeyId=name)["KeyMetadata"]
+    except AwsError as error:
+        if error.code != "NotFoundException":
+            raise
+        yield failure(
+            "kms", f"the volumes' KMS key {name} does not exist", "name another in the launch template"
+        )
+        return
+    if key["KeyManager"] == "AWS":
+        return
+    if not key["Enabled"]:
+        yield failure("kms", f"the volumes' KMS key {key['Arn']} is {key['KeyState']}, {harm}", "enable it")
+    elif not any(fnmatchcase(key["Arn"], pattern) for pattern in stack.listed("KmsKeyArns")):
+        fix = f"add {key['Arn']} to the stack's KmsKeyArns, and deploy it again"
+        yield failure("kms", f"the functions may not use the volumes' KMS key, {harm}", fix)
+    else:
+        yield fine("kms", f"the stack was told of the volumes' KMS key {key['KeyId']}")
