@@ -36,6 +36,7 @@ class Scene:
     objects: list[Json]
     sooner: float | None = None  # the target: this many times sooner than the peer
     hands_over: bool = True
+    rest: float = 2  # for the controllers to post the set-up's Events and refill their rate limiters
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ SCENES = {
             hands_over=False,
         ),
     ],
-    20: [Scene("110 Deployment pods, controllers at their default rate", FULL_NODE, 2)],
+    20: [Scene("110 Deployment pods, controllers at their default rate", FULL_NODE, 2, rest=8)],
 }
 
 
@@ -90,7 +91,7 @@ def _play(cluster: ControlPlane, scene: Scene, command: Command) -> Result:
     reset(cluster.api)
     _place(cluster, scene.objects)
     cluster.add_node("spare")
-    time.sleep(2)  # the controllers' and the scheduler's rate limiters fill up again
+    time.sleep(scene.rest)
     return _drain(cluster, command)
 
 

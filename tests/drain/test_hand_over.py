@@ -7,6 +7,7 @@ from spotkeeper.kube import nodes, pods
 from spotkeeper.kube.client import ClusterError
 from spotkeeper.model.orders import Phase, Relief
 from spotkeeper.model.pods import Pod
+from spotkeeper.model.workloads import Deployment, ReplicaSet
 from spotkeeper.workflows.drain import hand_over_obstacle
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import budget, deployment, replica_set, service, template
@@ -361,8 +362,18 @@ def test_strays_are_given_back_but_not_the_pods_of_a_drain(site, cluster):
         site.hears("released")
     assert pods.recover_strays(site.api) == []
     cluster.kubectl("annotate", "node", "doomed", "spotkeeper.io/drain-order-")
-    assert pods.recover_strays(site.api) == [site.told("released")[0].pod]
+    until(lambda: pods.recover_strays(site.api) == [site.told("released")[0].pod])
     assert site.released() == []
+
+
+def test_a_pod_released_off_a_marked_node_is_a_stray_only_after_its_time(site, cluster):
+    site.deploy(deployment("web"), spare=False, pods=1)
+    (replicas,) = cluster.api.items("/apis/apps/v1/replicasets")
+    owners = ReplicaSet.parse(replicas), Deployment.parse(cluster.api.get(WEB))
+    pod = Pod.parse(cluster.pods()[0])
+    pods.release(site.api, pod, *owners, keep_until=(keep_until := time.time() + 1))
+    until(lambda: pods.recover_strays(site.api) == [str(pod)])
+    assert time.time() > keep_until
 
 
 def test_the_online_boutique_moves_off_a_full_cluster_with_no_service_down(site, cluster, shared):

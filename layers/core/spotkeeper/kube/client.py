@@ -75,6 +75,10 @@ class Api:
     def get(self, path: str, **query: str | int) -> Json:
         return self._call("GET", path, query)
 
+    def view(self, path: str, shape: str, **query: str | int) -> Json:
+        """A list in a lighter shape, such as `Table` or `PartialObjectMetadataList`."""
+        return self._call("GET", path, query, Accept=f"{JSON};as={shape};g=meta.k8s.io;v=v1")
+
     def find(self, path: str) -> Json | None:
         """The object, or None where there is no such object."""
         try:
@@ -106,7 +110,7 @@ class Api:
         return self._call("PUT", path, {}, body)
 
     def patch(self, path: str, body: Json | list[Json], kind: Patch = Patch.MERGE, **query: str) -> Json:
-        return self._call("PATCH", path, query, body, kind)
+        return self._call("PATCH", path, query, body, **{"Content-Type": kind})
 
     def delete(self, path: str, options: Json | None = None) -> Json:
         return self._call("DELETE", path, {}, options)
@@ -114,7 +118,9 @@ class Api:
     def watch(self, path: str, **query: str | int) -> "Watch":
         query = {**query, "watch": 1, "allowWatchBookmarks": 1, "timeoutSeconds": WATCH_SECONDS}
         timeout = urllib3.Timeout(connect=2, read=WATCH_SECONDS + 2)
-        return Watch(self._send(self._watches, "GET", path, query, timeout=timeout, preload_content=False))
+        return Watch(
+            self._send(self._watches, "GET", path, query, {}, timeout=timeout, preload_content=False)
+        )
 
     def within(self, seconds: float) -> "Api":
         """The same cluster, for a caller that cannot wait longer than this for a reply."""
@@ -122,11 +128,9 @@ class Api:
         hasty._timeout = urllib3.Timeout(total=seconds)
         return hasty
 
-    def _call(
-        self, method: str, path: str, query: Json, body: object = None, content_type: str = JSON
-    ) -> Json:
+    def _call(self, method: str, path: str, query: Json, body: object = None, **headers: str) -> Json:
         payload = None if body is None else to_json(body)
-        reply = self._send(self._pool, method, path, query, content_type, body=payload, timeout=self._timeout)
+        reply = self._send(self._pool, method, path, query, headers, body=payload, timeout=self._timeout)
         try:
             result: Json = from_json(reply.data)
         except ValueError as error:
@@ -139,10 +143,10 @@ class Api:
         method: str,
         path: str,
         query: Json,
-        content_type: str = JSON,
+        headers: dict[str, str],
         **options: Any,
     ) -> urllib3.BaseHTTPResponse:
-        headers = {"Accept": JSON, "Content-Type": content_type, "User-Agent": "spotkeeper"}
+        headers = {"Accept": JSON, "Content-Type": JSON, "User-Agent": "spotkeeper", **headers}
         if authorization := self._authorization():
             headers["Authorization"] = authorization
         url = self.server + path + (f"?{urlencode(query)}" if query else "")
