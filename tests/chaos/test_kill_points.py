@@ -1,0 +1,57 @@
+"""A function dies after its first write, then after its second, and so on until the job needs no more."""
+
+from collections import Counter
+
+import pytest
+
+from tests.chaos.world import POOL, World
+
+SHARDS = 2  # so that test workers can share a job's kill points
+
+
+def interrupt(world):
+    world.cloud.interrupt([world.spot_members()[0].id])
+
+
+def grow_while_spot_is_sold_out(world):
+    world.cloud.set_capacity("spot", False)
+    world.edit(DesiredCapacity=4)
+
+
+def ask_for_more_on_demand(world):
+    world.tag("on-demand-percent", 30)
+
+
+# The group, what sets the job off, and how many on-demand nodes the job ends with.
+JOBS = {
+    "compensation": ({}, interrupt, 0),
+    "compensation at the maximum": ({"max_size": 3}, interrupt, 0),
+    "compensation where min equals max": ({"min_size": 3, "max_size": 3}, interrupt, 0),
+    "shortfall fill": ({}, grow_while_spot_is_sold_out, 1),
+    "ratio move": ({"pods": True}, ask_for_more_on_demand, 1),
+}
+
+
+def play(table, cluster, job, kill_after):
+    """Gives the job's writes."""
+    group, start, on_demand = JOBS[job]
+    with World(table, cluster, size=3, on_demand_percent=0, **group) as world:
+        world.clock.sleep(50)
+        world.writes, world.kill_after = [], kill_after
+        start(world)
+        world.sleep_through_runs(3, since=world.clock.now())
+        if world.killed_at:
+            world.sleep_through_runs(3, since=world.killed_at)
+        world.verify(world.unrest())
+        assert Counter(each.market for each in world.cloud.instances(POOL))["on-demand"] == on_demand
+        world.verify(["more than one instance was bought"] * (len(world.cloud.instances()) != 4))
+        return world.writes
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("job", JOBS)
+def test_killed_after_any_write_the_pool_is_right_within_three_scheduled_runs(table, cluster, job, shard):
+    kill_after = shard + 1
+    while len(writes := play(table, cluster, job, kill_after)) >= kill_after:
+        kill_after += SHARDS
+    assert any(write.endswith("AttachInstances") for write in writes)
