@@ -95,10 +95,10 @@ def _autoscaling(world: World, call: Call, action: str) -> Iterator[Need]:
     owners = map(world.group_of, [params.get("InstanceId", ""), *params.get("InstanceIds", [])])
     groups = [world.group(name) for name in names if name] or list(filter(None, owners))
     # With no group to judge by, the call goes on to fail with "No managed instance found".
+    keys = params.keys() & {"LaunchConfigurationName", "MinSize", "MaxSize"}
+    asked = _requested(_listed_tags(params)) | {f"autoscaling:{key}": str(params[key]) for key in keys}
     for group in groups:
-        yield Need(
-            action, group.arn, _owned("autoscaling", group.tag_values) | _requested(_listed_tags(params))
-        )
+        yield Need(action, group.arn, _owned("autoscaling", group.tag_values) | asked)
 
 
 def _leading_keys(request: Json) -> Json:
@@ -139,6 +139,7 @@ def _resources(world: World, call: Call) -> list[str]:
         "eks": arn("cluster/", params.get("name") or params.get("clusterName")),
         "lambda": arn("function:", params.get("FunctionName")),
         "secretsmanager": arn("secret:", params.get("SecretId"), "-AbCdEf"),
+        "route53": "arn:aws:route53:::hostedzone/" + params.get("HostedZoneId", "").rpartition("/")[2],
         "sns": arn("", params.get("TopicArn")),
         "sqs": arn("", params.get("QueueUrl", "").rpartition("/")[2]),
         "cloudformation": arn("stack/", params.get("StackName"), "/id"),
