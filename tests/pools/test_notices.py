@@ -248,3 +248,21 @@ def test_maintenance_that_is_called_off_leaves_the_node_as_it_was(world):
     world.compensate(maintenance(world, ids[:1], starts_in=86400, statusCode="closed"))
     world.settle()
     assert (world.ids(), world.cordoned(), world.leaked()) == (set(ids), [], [])
+
+
+def test_a_launch_hook_that_bears_our_name_is_completed_once_the_node_is_ready(world):
+    world.add(size=1)
+    hook = {
+        "LifecycleHookName": "spotkeeper-ready",
+        "LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING",
+    }
+    world.scaling.put_lifecycle_hook(AutoScalingGroupName="pool", **hook)
+    world.sandbox.nodes.boot = 60
+    world.scaling.set_desired_capacity(AutoScalingGroupName="pool", DesiredCapacity=2)
+    world.reconcile(after=30)
+    assert world.calls("CompleteLifecycleAction") == []
+    world.reconcile(after=40)
+    world.wait(2)
+    assert [member["LifecycleState"] for member in world.cloud.group("pool")["Instances"]] == [
+        "InService"
+    ] * 2

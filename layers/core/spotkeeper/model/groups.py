@@ -89,6 +89,11 @@ class Hook(Value):
     at_launch: bool
     has_listener: bool  # it notifies a queue or topic of its own, whose reader will complete it
 
+    @property
+    def awaits_node(self) -> bool:
+        """A launch hook that its name hands to us, to complete once the node is Ready."""
+        return self.at_launch and self.name.lower().startswith("spotkeeper")
+
 
 class Launchpad(Value):
     """What a launch depends on, beyond the group's own description."""

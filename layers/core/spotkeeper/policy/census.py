@@ -44,6 +44,7 @@ def cluster_of(tags: Mapping[str, str]) -> str:
 
 def buyer_of(group: Group, launchpad: Launchpad) -> tuple[Buyer, str]:
     """And why it is not us."""
+    prepared_at_launch = any(hook.at_launch and not hook.awaits_node for hook in launchpad.hooks)
     obstacles = (
         (group.eks_managed, Buyer.ITS_OWNER, "it is an EKS managed node group"),
         (bool(group.operator), Buyer.ITS_OWNER, f"only {group.operator} may change it"),
@@ -52,7 +53,7 @@ def buyer_of(group: Group, launchpad: Launchpad) -> tuple[Buyer, str]:
         (not group.options, Buyer.GROUP_ON_DETACH, "it uses a launch configuration"),
         (group.warm_pool, Buyer.GROUP_ON_DETACH, "it has a warm pool"),
         (launchpad.spot_in_template, Buyer.GROUP_ON_DETACH, "its launch template fixes the spot market"),
-        (any(hook.at_launch for hook in launchpad.hooks), Buyer.GROUP_ON_DETACH, "it has a launch hook"),
+        (prepared_at_launch, Buyer.GROUP_ON_DETACH, "it has a launch hook"),
     )
     ours = (Buyer.GROUP_UNASKED if group.capacity_rebalance else Buyer.WE, "")
     return next(((buyer, why) for applies, buyer, why in obstacles if applies), ours)
@@ -206,6 +207,12 @@ class Pool:
         return any(
             id in self.members or (id in self.instances and self.instances[id].alive) for id in leaving
         )
+
+    @property
+    def held_at_launch(self) -> list[str]:
+        """Members that wait in a launch hook for us to say that their node is Ready."""
+        ours = self.acting and any(hook.awaits_node for hook in self.launchpad.hooks)
+        return [id for id, member in self.members.items() if ours and member.lifecycle == "Pending:Wait"]
 
     @property
     def ground(self) -> Ground:

@@ -110,7 +110,7 @@ def is_in_progress(pool: Pool) -> bool:
         not s.ready and pool.now < s.bought_at + moves.JOIN_SECONDS for s in pool.ledger.spares.values()
     )
     unsettled = pool.managed and not pool.settled
-    return is_urgent(pool) or unsettled or any(leaving) or any(moving) or any(joining)
+    return is_urgent(pool) or unsettled or any((*leaving, *moving, *joining, *pool.held_at_launch))
 
 
 def has_records(pool: Pool) -> bool:
@@ -136,7 +136,7 @@ def needs_tending(pool: Pool) -> bool:
     if not pool.acting:
         return False
     failing = pool.deficit > 0 and needs.group_is_failing(pool) is not None
-    return failing or bool(endings.missed_notices(pool)) or bool(intentions(pool))
+    return failing or bool(pool.held_at_launch or endings.missed_notices(pool) or intentions(pool))
 
 
 def intentions(pool: Pool) -> list[str]:

@@ -21,7 +21,16 @@ CLUSTER_SECONDS = 3  # a silent cluster must not keep a notice waiting
 
 
 def move_steps() -> list[Step]:
-    return [resize, watch_replacements, give_up_moves, start_drains, Removals(), give_back, start_moves]
+    return [
+        resize,
+        complete_launch_hooks,
+        watch_replacements,
+        give_up_moves,
+        start_drains,
+        Removals(),
+        give_back,
+        start_moves,
+    ]
 
 
 def _api(pool: Pool) -> Api:
@@ -40,6 +49,14 @@ def resize(tending: Tending) -> None:
         log.info("resized", pool=pool.name, desired=size)
     elif unlaunched > 0 and not pool.group.weighted:
         tending.save(pool.ledger.but(loan=Loan(base=pool.size - unlaunched, owed=unlaunched)))
+
+
+def complete_launch_hooks(tending: Tending) -> None:
+    pool = tending.pool
+    found = inventory.nodes_of(_api(pool), pool.held_at_launch) if pool.held_at_launch else {}
+    for id in (id for id, node in found.items() if nodes.is_ready(node)):
+        for hook in (hook for hook in pool.launchpad.hooks if hook.awaits_node):
+            groups.complete_hook(pool.name, hook.name, id)
 
 
 def watch_replacements(tending: Tending) -> None:

@@ -44,6 +44,7 @@ def with_instances(pool: Pool, suspects: Iterable[str] = ()) -> Pool:
 def with_launch_facts(pool: Pool) -> Pool:
     """These cost calls for each group, so they are read only where they can change what we conclude."""
     off_target = pool.deficit > 0 or pool.on_demand != pool.ratio.on_demand_target(pool.size)
-    if not pool.managed or not (off_target or pool.settings.instance_types):
+    hooked = any(member.lifecycle == "Pending:Wait" for member in pool.members.values())
+    if not pool.managed or not (off_target or hooked or pool.settings.instance_types):
         return pool
     return with_launch_failure(replace(pool, launchpad=fleet.read_launchpad(pool.group)))

@@ -71,7 +71,7 @@ def _take_a_seat(context: Context, steward: Steward, api: Api) -> None:
 def _work(context: Context, steward: Steward, api: Api, seat: Lease) -> None:
     clock = context.clock
     call_standby_at: float | None = clock.now() + CALL_STANDBY_AFTER
-    with _draining(api, steward.cluster) as rest:
+    with _draining(api, steward) as rest:
         while clock.now() < context.until and seat.held:
             try:
                 if not steward.turn(api):
@@ -100,7 +100,7 @@ def _stand_by(context: Context, steward: Steward, api: Api, seat: Lease) -> bool
 
 
 @contextmanager
-def _draining(api: Api, cluster: str) -> Iterator[Callable[[float], None]]:
+def _draining(api: Api, steward: Steward) -> Iterator[Callable[[float], None]]:
     """Run the engine. Gives a pause that ends early when a node's drain does."""
     from spotkeeper.workflows.drain import run_drains  # an execution that gets no seat never imports it
 
@@ -108,7 +108,9 @@ def _draining(api: Api, cluster: str) -> Iterator[Callable[[float], None]]:
 
     def report(step: Step) -> None:
         write = log.warning if step.kind in (StepKind.ERROR, StepKind.LAST_CALL) else log.info
-        write("drain_step", cluster=cluster, node=step.node, step=step.kind, pod=step.pod, reason=step.detail)
+        where = {"cluster": steward.cluster, "node": step.node}
+        write("drain_step", extra=where, step=step.kind, pod=step.pod, reason=step.detail)
+        steward.hear(step)
         if step.kind in (StepKind.DRAINED, StepKind.REFUSED, StepKind.UNROUTED):
             news.set()
 

@@ -17,9 +17,9 @@ from spotkeeper.model.base import Json
 from spotkeeper.model.departures import RECLAIMS, Cause, Departure
 from spotkeeper.model.groups import Instance
 from spotkeeper.model.ledger import Ledger
-from spotkeeper.model.orders import Order, Origin, Phase, Progress
+from spotkeeper.model.orders import Order, Origin, Phase, PodReport, Progress, Step
 from spotkeeper.notices import NOTICE_SECONDS, Notice
-from spotkeeper.policy import endings
+from spotkeeper.policy import endings, fates
 from spotkeeper.telemetry import Metric, log, measure
 from spotkeeper.workflows import intake
 from spotkeeper.workflows.announcer import Milestone, describe
@@ -49,7 +49,14 @@ class Steward:
         self._ready_since: dict[str, float] = {}
         self._hooked: set[str] = set()
         self._prepared: set[str] = set()
-        self._saved: dict[str, tuple[Phase, float]] = {}
+        self._saved: dict[str, tuple[Progress, float]] = {}
+        self._fates: dict[str, dict[str, PodReport]] = {}  # by node and pod
+
+    def hear(self, step: Step) -> None:
+        """Called on the engine's thread."""
+        known = self._fates.setdefault(step.node, {})
+        if fate := fates.fate_after(step, known.get(step.pod)):
+            known[step.pod] = fate
 
     def must_stay(self) -> bool:
         """Whether a node that nobody else knows of is still to be cordoned."""
@@ -228,12 +235,15 @@ class Steward:
         if after.cut_off > departure.cut_off:
             log.error("pods_cut_off", **describe(after), count=after.cut_off)
             measure({Metric.PODS_CUT_OFF: after.cut_off - departure.cut_off})
-        phase, at = self._saved.get(id, (None, 0))
-        if progress.pods and (phase is not progress.phase or (phase is Phase.DRAINING and now > at + 15)):
+        progress = progress.but(
+            pods=fates.merged(self._fates.get(after.node, {}).copy().values(), progress.pods)
+        )
+        saved, at = self._saved.get(id, (None, 0))
+        if progress.pods and progress != saved and (progress.phase is not Phase.DRAINING or now > at + 15):
             with self._table_may_fail() as worth_trying:
                 if worth_trying:
                     self.context.table.save_progress(id, progress, now)
-                    self._saved[id] = (progress.phase, now)
+                    self._saved[id] = (progress, now)
 
     def _amend(self, departure: Departure, **changes: object) -> Departure:
         id, after = departure.instance_id, departure.but(**changes)
