@@ -27,6 +27,7 @@ def drill(
     output: Format = Output.TEXT,
 ) -> None:
     """Interrupt a node for real, through the deployed stack. Exits 0 only if nothing was lost."""
+    from spotkeeper.notices import NOTICE_SECONDS
     from spotkeeper.operate.clusters import Login
     from spotkeeper.operate.drilling import Drill, choose
     from spotkeeper.operate.stack import find_stack
@@ -57,6 +58,8 @@ def drill(
         screen.show(text(f"The drill passed: the node was emptied in time{replaced}.", "bold green"))
     else:
         screen.show(text(f"The drill failed: {'; '.join(report.problems)}.", "bold red"))
+        if notice < NOTICE_SECONDS:
+            screen.show(text("A pod's grace comes out of the notice, and this one was shorter than EC2's."))
     raise typer.Exit(0 if report.passed else 1)
 
 

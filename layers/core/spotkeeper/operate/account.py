@@ -55,7 +55,7 @@ def check_triggers(stack: Stack, name: str) -> Iterator[Finding]:
             "triggers", f"no EventBridge rule starts {name}", "delete the stack and deploy it again"
         )
     elif not disabled:
-        yield fine("triggers", "is started by enabled EventBridge rules").but(function=name)
+        yield fine("triggers", "started by enabled EventBridge rules").but(function=name)
 
 
 def check_spot_role() -> Iterator[Finding]:

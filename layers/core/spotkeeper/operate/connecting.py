@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from shlex import join
+from uuid import uuid4
 
 import yaml
 
@@ -148,6 +150,7 @@ class Connection:
         return [pool.group for pool in pools if pool.cluster == self.cluster]
 
     def _opt_in(self, group: Group, confirm_hook: Confirm) -> Iterator[Change]:
+        self._reopen(group.name)
         changed = enrolment.opt_in(group, self.cluster)
         yield Change(did="tagged" if changed else "unchanged", what=f"group {group.name}: {MANAGED_TAG}=true")
         # Read again: a member that was launched just now missed the group's tag.
@@ -162,6 +165,15 @@ class Connection:
             else:
                 what = f"group {group.name}: no terminate hook, so it ends nodes undrained; --hook adds one"
                 yield Change(did="skipped", what=what)
+
+    def _reopen(self, pool: str) -> None:
+        """An undo holds a pool's moves back for minutes. That lapses by itself, so this may fail."""
+        table, holder = self.stack.table, uuid4().hex
+        with suppress(SpotkeeperError):
+            if table.ledger(pool).closing_until > time.time():
+                ledger = table.acquire(pool, holder, time.time())
+                table.save(pool, holder, ledger.but(closing_until=0), time.time())
+                table.release(pool, holder)
 
     def _wind_down(self, waiting: Callable[[list[str]], None]) -> None:
         scope = Scope(cluster=self.cluster, pools=tuple(self.group_names)).model_dump(mode="json")

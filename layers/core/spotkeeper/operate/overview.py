@@ -16,7 +16,7 @@ from spotkeeper.model.shares import Share
 from spotkeeper.operate import survey, timeline
 from spotkeeper.operate.clusters import Login
 from spotkeeper.operate.stack import Stack
-from spotkeeper.policy import standing
+from spotkeeper.policy import fates, standing
 from spotkeeper.policy.census import Pool
 from spotkeeper.workflows.pools import with_launch_facts
 from spotkeeper.workflows.savings import read_savings
@@ -164,7 +164,8 @@ def read_story(stack: Stack, login: Login, name: str) -> Story:
     instance = instances.read_instances([id]).get(id)
     if not (instance or departures):
         raise SpotkeeperError(f"{stack.region} has no instance {id}, and none has departed in the last week")
-    progress = (current and live_progress(login, current)) or (departures and stack.table.progress(id))
+    stored = stack.table.progress(id) if departures else None
+    live = _live_progress(login, current) if current else None
     return Story(
         instance_id=id,
         pool=pool.name if pool and pool.managed else next((each.pool for each in departures.values()), ""),
@@ -173,11 +174,11 @@ def read_story(stack: Stack, login: Login, name: str) -> Story:
             Episode(**dict(each), timeline=tuple(timeline.moments(each)))
             for _, each in sorted(departures.items())
         ),
-        pods=progress.pods if progress else (),
+        pods=fates.merged((stored or Progress()).pods, (live or Progress()).pods),
     )
 
 
-def live_progress(login: Login, departure: Departure) -> Progress | None:
+def _live_progress(login: Login, departure: Departure) -> Progress | None:
     """The table's copy can be 15 s old."""
     with suppress(SpotkeeperError):
         for node in inventory.nodes_of(login.enter(departure.cluster), [departure.instance_id]).values():

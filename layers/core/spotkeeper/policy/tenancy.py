@@ -13,15 +13,12 @@ _TOOLING = ("cluster-autoscaler", "karpenter", "coredns", "aws-load-balancer-con
 _PIN = "give them the node selector spotkeeper.io/capacity-type: on-demand"
 _UNFIT = {
     "grace": (
-        f"need longer to stop than the {NOTICE_SECONDS} s of a notice, and will be cut short",
+        f"workloads on spot need longer to stop than the {NOTICE_SECONDS} s of a notice",
         f"lower their terminationGracePeriodSeconds, or {_PIN}",
     ),
-    "stateful": ("keep state, so they are down while they move", _PIN),
-    "tooling": ("are cluster tooling, which is needed most during an interruption", _PIN),
-    "bare-pods": (
-        "have no controller, so nothing recreates them",
-        f"run them in a Deployment or Job, or {_PIN}",
-    ),
+    "stateful": ("stateful workloads are on spot, and are down while they move", _PIN),
+    "tooling": ("cluster tooling is on spot, though an interruption is when it is needed most", _PIN),
+    "bare-pods": ("pods on spot have no controller to recreate them", f"run them in a Deployment, or {_PIN}"),
 }
 
 
@@ -39,7 +36,7 @@ def judge(pods: Iterable[Json], spot_nodes: set[str]) -> list[Finding]:
             for check in _unfitness(pod, images):
                 unfit[check].append(_workload(pod))
     found = [
-        warning(check, f"on spot nodes, {some(sorted(unfit[check]))} {why}", fix)
+        warning(check, f"{why}: {some(sorted(unfit[check]))}", fix)
         for check, (why, fix) in _UNFIT.items()
         if check in unfit
     ]

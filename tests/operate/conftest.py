@@ -1,0 +1,26 @@
+import pytest
+
+from spotkeeper.aws import session
+from spotkeeper.workflows import access
+from spotkeeper_sandbox.sandbox import Sandbox
+from tests.operate.site import Site
+
+
+@pytest.fixture(scope="module")
+def deployed(control_plane):
+    with Sandbox(control_plane, boot=0.5, webhook=True) as sandbox:
+        sandbox.lambdas.retry_seconds = 0
+        yield sandbox
+
+
+@pytest.fixture
+def site(deployed, cluster, monkeypatch, capsys):
+    """A connected cluster and no groups, with the environment that `sandbox up` writes."""
+    for name, value in deployed.env().items():
+        monkeypatch.setenv(name, value)
+    site = Site(deployed, monkeypatch, capsys)
+    deployed.connect("demo")
+    yield site
+    site.clear()
+    session.forget()
+    access.forget()

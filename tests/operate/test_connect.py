@@ -1,0 +1,233 @@
+"""Connecting a cluster, and leaving it or removing the stack with nothing stranded."""
+
+import json
+import math
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import yaml
+
+from spotkeeper.aws.table import Table
+from spotkeeper.kube import nodes, pods
+from spotkeeper.kube.spotpools import SPOTPOOLS
+from spotkeeper.model.pods import RELEASED, Pod
+from spotkeeper.model.workloads import Deployment, ReplicaSet
+from spotkeeper.names import MANAGED_TAG
+from spotkeeper.operate import manifests
+from spotkeeper.workflows import wind_down
+from spotkeeper_sandbox.cloud import AwsError
+from spotkeeper_sandbox.waiting import until
+from spotkeeper_sandbox.web import PUBLIC_AUTHORITY
+
+
+def installed(site):
+    return [each["kind"] for each in manifests.wanted("url") if site.cluster.api.find(manifests.path(each))]
+
+
+def disconnect(site):
+    assert site.run("connect", "demo", "--undo").code == 0
+    until(lambda: not installed(site))
+
+
+def test_connecting_makes_a_bare_cluster_pass_and_repeats_without_a_change(site):
+    disconnect(site)
+    members = site.group(managed=False)
+
+    first = site.run("connect", "demo", "--group", site.name, "--hook", "-o", "json")
+    site.cloud.clear_calls()
+    again = site.run("connect", "demo", "--group", site.name, "--hook", "-o", "json")
+
+    assert (first.code, again.code, site.writes()) == (0, 0, [])
+    assert {change["did"] for change in first.json["changes"]} == {"created", "tagged"}
+    assert {change["did"] for change in again.json["changes"]} == {"unchanged"}
+    assert all(site.cloud.instance(each.id).tags[MANAGED_TAG] == "true" for each in members)
+    assert site.sandbox.webhook_url("demo") not in first.out
+    result = site.run("doctor")
+    assert result.code == 0 and "0 failures, 1 warning" in result.out  # that nobody gets the alarms
+
+
+@pytest.mark.parametrize(("typed", "hooks"), [("y\n", ["spotkeeper-drain"]), ("n\n", []), (None, [])])
+def test_a_terminate_hook_is_added_only_when_wanted(site, typed, hooks):
+    site.group(managed=False)
+    assert site.run("connect", "demo", "--group", site.name, typed=typed).code == 0
+    assert site.hooks() == hooks
+
+
+def test_a_misspelt_opt_out_is_replaced_and_a_missing_cluster_tag_is_added(site):
+    site.group(managed=False, cluster=None, tags={"Spotkeeper.io/Managed": "false"})
+    site.run("connect", "demo", "--group", site.name)
+    assert site.tags() == {MANAGED_TAG: "true", "spotkeeper.io/cluster": "demo"}
+
+
+def test_wrong_names_are_refused_before_anything_changes(site, tmp_path):
+    site.group(managed=False, cluster="other")
+    site.cloud.add_cluster("elsewhere", "https://127.0.0.1:1", PUBLIC_AUTHORITY.cert_pem.bytes().decode())
+    site.cloud.clear_calls()
+    for arguments, message in [
+        (["dmeo"], "EKS has no cluster dmeo here (it has demo"),
+        (["demo", "--group", "nope"], "no Auto Scaling group nope"),
+        (["demo", "--group", site.name], "is tagged for the cluster other"),
+        (["demo", "--stack", "nope"], "no stack nope in us-east-1"),
+        (["demo", "--kubeconfig", tmp_path / "absent"], "cannot use the kubeconfig"),
+        (["elsewhere", "--kubeconfig", site.cluster.kubeconfig], "which is not the cluster elsewhere"),
+    ]:
+        result = site.run("connect", *arguments)
+        assert (result.code, result.out) == (1, "") and message in result.err
+    assert site.writes() == []
+
+
+def test_a_user_whose_token_is_refused_gets_in_by_the_default_kubeconfig_of_that_cluster(site):
+    site.cloud.add_role("deployer", [{"Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}])
+    for name, value in site.cloud.env("deployer").items():
+        site.monkeypatch.setenv(name, value)
+
+    assert site.run("connect", "demo").code == 0
+    site.monkeypatch.setenv("KUBECONFIG", "/dev/null")
+    assert "your own EKS token does not get into demo" in site.run("connect", "demo").err
+
+
+def test_printed_manifests_apply_and_printing_changes_nothing(site):
+    disconnect(site)
+    site.cloud.clear_calls()
+
+    result = site.run("connect", "demo", "--print")
+
+    assert (site.writes(), installed(site)) == ([], [])
+    assert f"--principal-arn {site.outputs['DrainRoleArn']} --kubernetes-groups spotkeeper" in result.out
+    site.cluster.kubectl("apply", "-f", "-", stdin=result.out)
+    assert installed(site) == [each["kind"] for each in yaml.safe_load_all(result.out)]
+
+
+def start_a_stuck_move(site):
+    """A replacement is bought, and the old node is cordoned, its pod released to a successor that hangs."""
+    (old,) = site.group(1, tags={"spotkeeper.io/on-demand-percent": "100"})
+    site.serve(1)
+    site.cluster.kubelet.start_seconds = math.inf
+    site.sandbox.lambdas.send("reconcile", {})
+    until(lambda: site.cluster.pods(RELEASED), "the pod to be released")
+    site.sandbox.lambdas.functions["reconcile"].kill()
+    site.aws("dynamodb").update_item(  # as if its lease had run out
+        TableName=site.outputs["TableName"],
+        Key={"pk": {"S": "ledger"}, "sk": {"S": site.name}},
+        UpdateExpression="REMOVE holder, held_until",
+    )
+    site.cluster.kubelet.start_seconds = 0
+    return old
+
+
+def assert_nothing_is_stranded(site, old):
+    bought = [each for each in site.cloud.instances() if each.launched_at > old.launched_at]
+    assert bought and not any(each.alive for each in bought)
+    assert [each.id for each in site.cloud.instances(site.name)] == [old.id]
+    assert site.cloud.group(site.name)["DesiredCapacity"] == 1
+    assert not site.cluster.node(site.node_of(old))["spec"].get("unschedulable")
+    assert site.cluster.pods(RELEASED) == [] and nodes.marked_nodes(site.cluster.api) == []
+    assert site.cluster.serving("app=web")
+
+
+def test_undo_takes_back_a_move_under_way_and_then_removes_everything(site):
+    old = start_a_stuck_move(site)
+    site.run("connect", "demo", "--group", site.name, "--hook")
+
+    assert site.run("connect", "demo", "--undo").code == 0
+
+    assert_nothing_is_stranded(site, old)
+    until(lambda: not installed(site))
+    assert (site.entries(), site.hooks()) == ([], [])
+    assert MANAGED_TAG not in {*site.tags(), *site.cloud.instance(old.id).tags}
+    conditions = site.cluster.node(site.node_of(old))["status"]["conditions"]
+    assert nodes.EXPIRED not in [each["type"] for each in conditions]
+    assert site.run("connect", "demo", "--undo", "-o", "json").json["changes"] == []
+
+
+def test_undo_of_one_group_leaves_the_rest_and_connecting_again_lets_it_move(site):
+    site.group()
+    site.group(suffix="-other")
+
+    assert site.run("connect", "demo", "--undo", "--group", site.name).code == 0
+
+    assert len(site.entries()) == 3 and len(installed(site)) == len(manifests.wanted("url"))
+    assert [pool["name"] for pool in site.run("status", "-o", "json").json["pools"]] == [f"{site.name}-other"]
+    site.run("connect", "demo", "--group", site.name)
+    assert Table(site.outputs["TableName"]).ledger(site.name).closing_until == 0
+
+
+def test_undo_deletes_spotpools_only_when_told_to(site):
+    spotpool = {"apiVersion": "spotkeeper.io/v1alpha1", "kind": "SpotPool", "metadata": {"name": "mine"}}
+    until(lambda: site.cluster.api.find(SPOTPOOLS))
+    site.cluster.api.create(SPOTPOOLS, spotpool)
+
+    assert "which holds mine" in site.run("connect", "demo", "--undo").out
+    assert installed(site) == ["CustomResourceDefinition"]
+    site.run("connect", "demo", "--undo", "--yes")
+    until(lambda: not installed(site))
+
+
+@pytest.fixture
+def cloudformation(site):
+    """Sends the custom resource's request, and gives the reply that arrived."""
+    replies = []
+
+    class Bucket(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            replies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    def send(kind, **more):
+        ids = {"StackId": "stack", "RequestId": "request", "LogicalResourceId": "WindDown"}
+        url = f"http://127.0.0.1:{server.server_port}/reply"
+        site.sandbox.lambdas.invoke("reconcile", {"RequestType": kind, "ResponseURL": url, **ids, **more})
+        assert ids.items() <= replies[-1].items()
+        return replies.pop()
+
+    with HTTPServer(("127.0.0.1", 0), Bucket) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield send
+        server.shutdown()
+
+
+def test_deleting_the_stack_takes_back_a_move_under_way(site, cloudformation):
+    old = start_a_stuck_move(site)
+    assert cloudformation("Delete")["Status"] == "SUCCESS"
+    assert_nothing_is_stranded(site, old)
+
+
+def test_deleting_the_stack_gives_back_a_pod_that_was_released_for_its_share(site, cloudformation):
+    site.group(1)
+    site.group(1, suffix="-lost", cluster="deleted")  # which must not block the deletion
+    site.serve(1)
+    api, apps = site.cluster.api, "/apis/apps/v1/namespaces/default"
+    owners = (
+        ReplicaSet.parse(next(api.items(f"{apps}/replicasets"))),
+        Deployment.parse(api.get(f"{apps}/deployments/web")),
+    )
+    pods.release(api, Pod.parse(site.cluster.pods("app=web")[0]), *owners, keep_until=2e10)
+
+    assert cloudformation("Delete")["Status"] == "SUCCESS"
+    assert site.cluster.pods(RELEASED) == []
+
+
+def test_creating_or_updating_the_stack_touches_nothing_and_keeps_the_resources_id(site, cloudformation):
+    site.group()
+    site.cloud.clear_calls()
+    created = cloudformation("Create")
+    updated = cloudformation("Update", PhysicalResourceId=created["PhysicalResourceId"])
+    assert created == updated and created["Status"] == "SUCCESS" and site.cloud.calls == []
+
+
+def test_a_wind_down_that_cannot_finish_says_so_and_how_to_go_on(site, cloudformation):
+    def deny(call):
+        if call.name == "autoscaling:DescribeAutoScalingGroups":
+            raise AwsError("AccessDenied", "not authorized", 403)
+
+    function = site.sandbox.lambdas.functions["reconcile"]
+    short = replace(function.definition, timeout=wind_down.REPLY_SECONDS)
+    site.monkeypatch.setattr(function, "definition", short)
+    with site.cloud.intercept(deny):
+        reply = cloudformation("Delete")
+
+    assert reply["Status"] == "FAILED"
+    assert "AccessDenied" in reply["Reason"] and "--retain-resources WindDown" in reply["Reason"]

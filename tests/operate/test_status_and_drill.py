@@ -1,0 +1,151 @@
+"""Watching the stack at work, and making it work."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from spotkeeper_sandbox.cloud import AwsError
+from spotkeeper_sandbox.cloud.catalog import TYPES
+from spotkeeper_sandbox.cluster.meter import Meter
+from spotkeeper_sandbox.waiting import until
+
+ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+
+
+def test_status_shows_pools_workloads_and_savings_without_a_write(site):
+    members = site.group(4, on_demand_percent=25, types=["m5.large"])
+    site.cloud.set_spot_price("m5.large", members[0].zone, 0.04)
+    site.sandbox.run_schedule()
+    site.serve(4, labels={"spotkeeper.io/spot-percent": "75"})
+    site.cloud.clear_calls()
+
+    status, shown = site.run("status", "-o", "json").json, site.run("status").out
+
+    (pool,), (workload,) = status["pools"], status["workloads"]
+    assert (pool["actual"], pool["on_demand"], pool["spot"], pool["reason"]) == (4, 1, 3, "AtTarget")
+    assert status["savings_per_hour"] == pytest.approx(3 * (TYPES["m5.large"].price - 0.04))
+    assert (workload["name"], workload["spot_target"], workload["spot"] + workload["on_demand"]) == (
+        "web",
+        3,
+        4,
+    )
+    assert shown.splitlines()[1].split()[:5] == [site.name, "demo", "4/4", "1/1", "3/3"]
+    assert "75% spot" in shown and site.writes() == []
+
+
+def test_status_outlasts_unknown_prices_and_an_unknown_cluster(site):
+    def deny(call):
+        if call.service == "pricing" or call.operation == "DescribeSpotPriceHistory":
+            raise AwsError("AccessDeniedException", "not authorized", 403)
+
+    site.group(cluster="gone")
+    with site.cloud.intercept(deny):
+        result = site.run("status")
+
+    assert result.code == 0 and "2/2" in result.out
+    assert "savings are unknown" in result.out and "the workloads of gone are unknown" in result.out
+
+
+def test_status_shows_a_failed_compensation_and_why_a_pod_still_waits(site):
+    (old,) = site.group(1)
+    site.serve(1)
+    for market in ("spot", "on-demand"):
+        site.cloud.set_capacity(market, False)
+    site.cloud.interrupt([old.id], notice=110)
+    try:
+        until(lambda: "InsufficientInstanceCapacity" in site.run("status").out, every=0.5)
+        story = until(
+            lambda: (s := site.run("status", site.node_of(old), "-o", "json").json)["pods"] and s, every=0.5
+        )
+        (pool,) = site.run("status", "-o", "json").json["pools"]
+        assert "no drill" in site.run("drill", old.id, "--yes").err
+    finally:
+        for market in ("spot", "on-demand"):
+            site.cloud.set_capacity(market, True)
+
+    assert pool["reason"] == "CompensationFailed"
+    assert [(work["what"], work["failed"]) for work in pool["work"]] == [
+        ("spot-interruption", True),
+        ("compensation", True),
+    ]
+    assert [moment["step"] for moment in story["departures"][0]["timeline"]] == [
+        "notice",
+        "cordoned",
+        "deadline",
+    ]
+    assert story["pods"][0]["name"].startswith("web-") and story["pods"][0]["reason"]
+
+
+def test_watching_prints_each_change_until_ctrl_c(site):
+    site.group()
+    command = [Path(sys.executable).with_name("spotkeeper"), "status", "--watch", "-o", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ) as watching:
+        try:
+            first = json.loads(watching.stdout.readline())
+            site.group(suffix="-new")
+            second = json.loads(watching.stdout.readline())
+        finally:
+            watching.send_signal(signal.SIGINT)
+    assert (len(first["pools"]), len(second["pools"]), watching.returncode) == (1, 2, 0)
+
+
+def test_an_unknown_instance_or_node_is_an_error(site):
+    site.group()
+    assert "has no instance i-0123456789abcdef0" in site.run("status", "i-0123456789abcdef0").err
+    assert "found no node ../nope" in site.run("status", "../nope").err
+
+
+def test_a_drill_replaces_the_node_loses_nothing_and_leaves_its_story(site):
+    (old,) = site.group(1)
+    site.serve(2, grace=1)
+    site.cloud.set_capacity("spot", False)
+    with Meter(site.cluster) as meter:
+        result = site.run("drill", site.node_of(old), "--notice", 14, "-o", "json", typed="y\n")
+    site.cloud.set_capacity("spot", True)
+
+    report = json.loads(result.out[result.out.index("{") :])
+    steps = [moment["step"] for moment in report["timeline"]]
+    assert (result.code, report["problems"], meter.replica_seconds_lost) == (0, [], 0)
+    assert [each.id for each in site.cloud.instances(site.name)] == [report["replacement"]]
+    assert not site.cloud.instance(old.id).alive
+    assert steps.index("cordoned") < steps.index("empty") < steps.index("deadline") < steps.index("gone")
+    assert {each["check"]: each["level"] for each in report["assumptions"]} == dict.fromkeys(
+        ("timing", "capacity", "swap", "market"), "ok"
+    )
+    site.sandbox.lambdas.send("reconcile", {})
+    story = until(lambda: "closed" in (out := site.run("status", old.id).out) and out, every=0.5)
+    assert story.count("handed over") == 2 and f"replaced by {report['replacement']}" in story
+
+
+def test_a_drill_that_cuts_pods_off_fails_and_follows_a_replacement_that_the_group_buys(site):
+    (old,) = site.group(2, types={"m5.large": 2})
+    site.serve(1)
+    site.cluster.kubelet.start_seconds = math.inf
+
+    result = site.run("drill", old.id, "--notice", 3, "--yes")
+
+    assert result.code == 1 and "pods stopped with nothing serving in their place: 1" in result.out
+    assert "last call" in result.out and "takes pods" in result.out
+    assert "desired capacity, counted in weights, is 2" in result.out
+
+
+def test_a_drill_changes_nothing_unless_it_is_confirmed_and_can_work(site):
+    old, _ = site.group()
+    (stranger,) = site.group(1, suffix="-unmanaged", managed=False)
+    (rehearsing,) = site.group(1, suffix="-dry", tags={"spotkeeper.io/dry-run": "true"})
+    site.cloud.clear_calls()
+
+    assert "give --yes" in site.run("drill", old.id).err
+    assert "nothing was changed" in site.run("drill", old.id, typed="n\n").err
+    assert "is in no managed group" in site.run("drill", stranger.id, "--yes").err
+    assert "dry-run is on" in site.run("drill", rehearsing.id, "--yes").err
+    site.cluster.api.delete(f"{ROLES}/spotkeeper")
+    until(lambda: "RBAC is missing" in site.run("drill", old.id).err)
+
+    assert site.writes() == [] and not site.cluster.node(site.node_of(old))["spec"].get("unschedulable")
