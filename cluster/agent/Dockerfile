@@ -1,9 +1,7 @@
 # From the repository's root: docker build -f cluster/agent/Dockerfile -t REGISTRY/spotkeeper-agent:0.1.0 .
 FROM python:3.13-slim AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
-COPY layers/core layers/core
-COPY sandbox sandbox
+COPY . .
 # Only the libraries that the agent imports: those of the other commands are many times larger.
 RUN python -m venv /opt/spotkeeper \
     && /opt/spotkeeper/bin/pip install --no-cache-dir \
