@@ -1,0 +1,160 @@
+"""The built drain function, under Lambda's own runtime client, from the start of its process to the cordon.
+
+The peer is a plain build of the same libraries, with no bytecode and nowhere to write any, which only
+imports them and makes its clients. Lambda's own start of the machine is in neither figure.
+"""
+
+import json
+import platform
+import re
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from queue import Queue
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from bench.rows import Row
+from scripts import build_layer
+from spotkeeper.model.base import Json
+from spotkeeper_sandbox.cloud.values import Instance
+from spotkeeper_sandbox.cluster.objects import deployment, template
+from spotkeeper_sandbox.sandbox import Sandbox
+from spotkeeper_sandbox.waiting import until
+
+UV = build_layer.ROOT / ".tools/bootstrap/bin/uv"
+PYTHON = build_layer.ROOT / ".tools/python/bin/python3.13"
+RUNTIME_CLIENT = "awslambdaric==4.2.3"
+PODS = 15  # on each node
+PLAIN_START = """
+import os, aws_lambda_powertools, boto3, kubernetes, pydantic
+from pydantic import BaseModel
+for service in ("autoscaling", "dynamodb", "ec2", "eks", "sts"):
+    boto3.client(service)
+kubernetes.client.CoreV1Api()
+os._exit(0)
+"""
+
+
+class RuntimeApi(ThreadingHTTPServer):
+    """Gives out one event, and keeps the function's answer."""
+
+    def __init__(self, event: Json) -> None:
+        super().__init__(("127.0.0.1", 0), _Exchange)
+        self.events = [event]
+        self.answers: Queue[tuple[str, bytes]] = Queue()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Exchange(BaseHTTPRequestHandler):
+    server: RuntimeApi
+
+    def do_GET(self) -> None:
+        if not self.server.events:
+            self.rfile.read()  # until the function's process ends
+            return
+        self.send_response(200)
+        self.send_header("Lambda-Runtime-Aws-Request-Id", "cold-start")
+        self.send_header("Lambda-Runtime-Deadline-Ms", f"{(time.time() + 900) * 1000:.0f}")
+        self.send_header("Lambda-Runtime-Invoked-Function-Arn", "arn:aws:lambda:::function:drain")
+        self.send_header("Lambda-Runtime-Trace-Id", "Root=1-00000000-000000000000000000000000;Sampled=0")
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(self.server.events.pop()).encode())
+
+    def do_POST(self) -> None:
+        self.server.answers.put((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(202)
+        self.end_headers()
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+def _build(folder: Path) -> None:
+    subprocess.run([PYTHON, build_layer.__file__, UV, folder / "layer"], check=True)
+    build_layer.install_libraries(UV, folder / "plain")
+    install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", PYTHON, RUNTIME_CLIENT]
+    subprocess.run([*map(str, install), "--target", folder / "runtime"], check=True)
+
+
+def _environment(sandbox: Sandbox, *paths: Path) -> dict[str, str]:
+    own = {"PYTHONPATH": ":".join(map(str, paths)), "PYTHONDONTWRITEBYTECODE": "1"}
+    return {**sandbox.stack.functions["drain"].environment, **own}
+
+
+@contextmanager
+def _function(sandbox: Sandbox, folder: Path, event: Json) -> Iterator[int]:
+    """Gives the process's id. Leaving waits for the invocation to succeed."""
+    drain = sandbox.stack.functions["drain"]
+    with RuntimeApi(event) as api:
+        environment = _environment(sandbox, folder / "layer", folder / "runtime")
+        environment["AWS_LAMBDA_RUNTIME_API"] = f"127.0.0.1:{api.server_port}"
+        command = [str(PYTHON), "-m", "awslambdaric", drain.handler]
+        with subprocess.Popen(command, cwd=drain.code, env=environment, stdout=subprocess.DEVNULL) as process:
+            try:
+                yield process.pid
+                path, answer = api.answers.get(timeout=60)
+            finally:
+                process.kill()
+                api.shutdown()
+    if not path.endswith("/response"):
+        raise RuntimeError(f"the function failed: {answer.decode()}")
+
+
+def _cold_drain(sandbox: Sandbox, folder: Path, instance: Instance) -> tuple[float, float]:
+    """Seconds to the cordon, and megabytes at most until the node is empty."""
+    cordons: Queue[float] = Queue()
+
+    def note(_: Json | None, node: Json | None) -> None:
+        if node and node["metadata"]["name"] == instance.private_dns and node["spec"].get("unschedulable"):
+            cordons.put(time.perf_counter())
+
+    mirror = sandbox.cluster.mirror("/api/v1/nodes", note)
+    mirror.start()
+    (event,) = sandbox.cloud.interrupt([instance.id], announce=False)
+    began = time.perf_counter()
+    with _function(sandbox, folder, event) as pid:
+        seconds = cordons.get(timeout=60) - began
+        until(lambda: not sandbox.cluster.pods(node=instance.private_dns), "the node to empty")
+        (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+        sandbox.cloud.crash([instance.id])
+    mirror.close()
+    return seconds, int(kilobytes) / 1024
+
+
+def _plain_start(sandbox: Sandbox, folder: Path) -> float:
+    began = time.perf_counter()
+    subprocess.run([PYTHON, "-c", PLAIN_START], env=_environment(sandbox, folder / "plain"), check=True)
+    return time.perf_counter() - began
+
+
+def run(repeats: int) -> list[Row]:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return [Row("cold start: the built layer runs only on x86-64 Linux", "", [])]
+    seconds, megabytes, plain = [], [], []
+    with TemporaryDirectory() as scratch, Sandbox(functions=False) as sandbox:
+        _build(folder := Path(scratch))
+        sandbox.cluster.kubelet.start_seconds = sandbox.cluster.kubelet.stop_seconds = 0
+        doomed = sandbox.add_group("pool", repeats, max_size=repeats, on_demand_percent=0)
+        sandbox.cluster.apply(deployment("web", PODS * repeats, template("web", cpu="100m")))
+        sandbox.cluster.settle()
+        sandbox.cluster.add_node("spare")
+        sandbox.lambdas.add(sandbox.stack.functions["reconcile"])
+        sandbox.run_schedule()  # as it has within the last minute, on any real stack
+        for instance in doomed:
+            sandbox.cluster.settle()
+            plain.append(_plain_start(sandbox, folder))
+            took, peak = _cold_drain(sandbox, folder, instance)
+            seconds.append(took)
+            megabytes.append(peak)
+    quick = median(seconds) <= 0.4 * median(plain)
+    return [
+        Row("cold start to the cordon", "s", seconds, plain, "plain build's imports", "0.4x its time", quick),
+        Row("memory of that drain", "MB", megabytes, target="under 256 MB", met=max(megabytes) < 256),
+    ]

@@ -1,0 +1,86 @@
+"""What users attach to a drain: events, a pre-drain function, and the message about each node."""
+
+import json
+import re
+
+import pytest
+
+from scripts.build_layer import ROOT
+from spotkeeper.workflows.announcer import Milestone
+from tests.stack.story import GRACE, POOLS
+
+
+def documented_events():
+    """Each detail-type of the manual's table, with the fields that it promises."""
+    text = (ROOT / "docs" / "events.md").read_text()
+    node = re.findall(r"^\| `(\w+)` \|", text.partition("### The node's fields")[2].partition("\n#")[0], re.M)
+    return {
+        kind: {*re.findall(r"`(\w+)`", fields), *(node if "the node's" in fields else ())}
+        for kind, fields in re.findall(r"^\| `([A-Z]\w+ [\w ]+)` \|[^|]+\|([^|]+)\|$", text, re.M)
+    }
+
+
+def test_the_manual_lists_every_event():
+    assert documented_events().keys() == {milestone.value for milestone in Milestone}
+
+
+def test_every_event_is_published_with_exactly_its_documented_fields(story):
+    published = {(event["detail-type"], frozenset(event["detail"])) for event in story.events}
+    assert published == {(kind, frozenset(fields)) for kind, fields in documented_events().items()}
+
+
+@pytest.mark.parametrize(
+    "kind", ["Node Notice Received", "Node Cordoned", "Replacement Bought", "Node Drained", "Node Departed"]
+)
+def test_a_notice_that_comes_twice_gives_each_event_once(story, kind):
+    assert [detail["instance_id"] for detail in story.details(kind, "awaited")] == [story.old["awaited"].id]
+
+
+def test_the_pre_drain_function_is_called_once_with_the_cordoned_node(story):
+    assert story.pre_drains["awaited"] == story.details("Node Cordoned", "awaited")
+
+
+def test_pods_stay_until_the_pre_drain_function_has_returned(story):
+    stopped_at, _ = story.stops["awaited"]
+    assert story.returned_at["awaited"] < stopped_at
+
+
+def test_a_pre_drain_function_that_fails_is_logged_and_the_drain_goes_on(story):
+    (drained,) = story.details("Node Drained", "failing")
+    assert drained["cut_off"] == 0
+    assert story.logs.lines("pre_drain_failed", instance_id=story.old["failing"].id)
+
+
+def test_a_pre_drain_function_that_hangs_does_not_delay_the_last_call(story):
+    (call,) = story.pre_drains["hanging"]
+    stopped_at, grace = story.stops["hanging"]
+    assert stopped_at < call["deadline"] < story.returned_at["hanging"]
+    assert grace == GRACE
+    assert story.old["hanging"].id not in story.killed
+
+
+def test_each_node_gets_one_message_on_sns_with_its_outcome(story):
+    messages = [json.loads(notification["Message"]) for notification in story.sns]
+    assert sorted(message["instance_id"] for message in messages) == sorted(i.id for i in story.old.values())
+    outcomes = {message["pool"]: message["outcome"] for message in messages}
+    (bought,) = story.details("Replacement Bought", "awaited")
+    assert re.fullmatch(rf"drained in \d+ s; replaced by {bought['replacement']}", outcomes["awaited"])
+    assert "stopped with no successor" in outcomes["hanging"]
+    assert outcomes["left-running"].startswith("not emptied by its deadline")
+
+
+def test_slack_gets_the_same_messages_and_its_failure_is_logged_and_loses_nothing_else(story):
+    texts = [json.loads(notification["Message"])["text"] for notification in story.sns]
+    assert len(story.slack) == len(POOLS)
+    assert sorted(body["text"] for body in story.slack) == sorted(texts)
+    assert [line.fields["pool"] for line in story.logs.lines("not_notified")] == ["failing"]
+
+
+def test_the_dns_example_removes_the_records_of_departing_nodes_and_no_others(story):
+    departed = {instance.id for instance in story.old.values()}
+    assert departed < story.in_dns_before
+    assert story.in_dns == story.in_dns_before - departed
+
+
+def test_no_function_fails_but_the_one_that_was_told_to(story):
+    assert [(each.function, each.event["pool"]) for each in story.errors] == [("pre-drain", "failing")]
