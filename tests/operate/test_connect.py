@@ -165,6 +165,32 @@ def test_undo_deletes_spotpools_only_when_told_to(site):
     until(lambda: not installed(site))
 
 
+def test_undo_cleans_up_after_a_deleted_stack_once_told_that_it_is_deleted(site):
+    site.group()
+    site.cloud.add_role("person", [])
+    site.cloud.grant_access("demo", "person", ["people"])
+
+    assert "if it has been deleted give --yes" in site.run("connect", "demo", "--undo", "--stack", "gone").err
+    assert len(site.entries()) == 4
+    assert site.run("connect", "demo", "--undo", "--stack", "gone", "--yes").code == 0
+
+    (kept,) = site.entries()
+    site.aws("eks").delete_access_entry(clusterName="demo", principalArn=kept)
+    assert kept.endswith("/person") and MANAGED_TAG not in site.tags()
+    until(lambda: not installed(site))
+
+
+def test_undo_waits_for_an_interrupted_node_to_be_seen_off(site):
+    (old,) = site.group(1)
+    site.cloud.interrupt([old.id], notice=3)
+    until(lambda: Table(site.outputs["TableName"]).departures())
+
+    assert site.run("connect", "demo", "--undo").code == 0
+
+    assert not site.cloud.instance(old.id).alive and len(site.cloud.instances(site.name)) == 1
+    assert nodes.marked_nodes(site.cluster.api) == []
+
+
 @pytest.fixture
 def cloudformation(site):
     """Sends the custom resource's request, and gives the reply that arrived."""

@@ -109,7 +109,7 @@ def test_a_drill_replaces_the_node_loses_nothing_and_leaves_its_story(site):
         result = site.run("drill", site.node_of(old), "--notice", 14, "-o", "json", typed="y\n")
     site.cloud.set_capacity("spot", True)
 
-    report = json.loads(result.out[result.out.index("{") :])
+    report = result.json
     steps = [moment["step"] for moment in report["timeline"]]
     assert (result.code, report["problems"], meter.replica_seconds_lost) == (0, [], 0)
     assert [each.id for each in site.cloud.instances(site.name)] == [report["replacement"]]

@@ -3,12 +3,15 @@
 import json
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spotkeeper.cli._options import STACK, Format, Kubeconfig, KubeContext, Profile, Region, StackName, named
 from spotkeeper.cli.drain import Output, printable
+
+if TYPE_CHECKING:
+    from spotkeeper.operate.stack import Stack
 
 _COLOURS = {"unchanged": "dim", "skipped": "yellow", "kept": "yellow"}
 
@@ -46,20 +49,21 @@ def connect(
 
     from spotkeeper.operate.clusters import Login
     from spotkeeper.operate.connecting import Connection
+    from spotkeeper.operate.removal import Removal
     from spotkeeper.operate.stack import find_stack
     from spotkeeper.operate.terminal import Screen, finding_lines, text
 
     names = [named(name) for name in group or ()]
-    connection = Connection(find_stack(stack, region, profile), cluster, Login(kubeconfig, context), names)
-    if print_only:
-        return typer.echo(connection.printed(), nl=False)
-
-    screen, changes = Screen(), []
+    login, agree, screen, changes = Login(kubeconfig, context), _answering(yes or None), Screen(), []
     screen.quiet = output is Output.JSON
     if undo:
-        work = connection.undo(_answering(yes or None), _each_once())
+        deployed = _stack_unless_deleted(stack, region, profile, agree)
+        work = Removal(deployed, cluster, login, names, _each_once()).run(agree)
     else:
-        work = connection.connect(_answering(hook if hook is not None else yes or None))
+        connection = Connection(find_stack(stack, region, profile), cluster, login, names)
+        if print_only:
+            return typer.echo(connection.printed(), nl=False)
+        work = connection.connect(agree if hook is None else _answering(hook))
     for change in work:
         changes.append(change.model_dump())
         screen.show(text(f"{change.did:10}", _COLOURS.get(change.did, "green")) + text(change.what))
@@ -72,6 +76,22 @@ def connect(
     else:
         screen.show(*[""] * bool(changes), text(_closing(cluster, names, undo), "bold"))
     raise typer.Exit(1 if failed else 0)
+
+
+def _stack_unless_deleted(
+    name: str, region: str | None, profile: str | None, agree: Callable[[str], bool]
+) -> "Stack | None":
+    from spotkeeper.operate.stack import NoStack, find_stack
+
+    try:
+        return find_stack(name, region, profile)
+    except NoStack as error:
+        # A stack of another name would lose its access with its work half done.
+        if agree(f"There is no stack {name} here. Has it been deleted?"):
+            return None
+        raise NoStack(
+            f"there is no stack {name} here: name it with --stack, or if it has been deleted give --yes"
+        ) from error
 
 
 def _closing(cluster: str, groups: list[str], undo: bool) -> str:

@@ -64,11 +64,15 @@ def drill(
 
 
 def _confirm(target: "Target", notice: int) -> None:
+    from spotkeeper.operate.assumptions import handicap
+
     instance, pool = target.instance, target.pool
     what = f"{instance.id} ({instance.market} {instance.instance_type}, of {pool.name} in {pool.cluster})"
     typer.echo(
         printable(f"This drains {what} and terminates it in {notice} s, whatever its pods say."), err=True
     )
+    if caveat := handicap(pool):
+        typer.echo(f"Note that {caveat}.", err=True)
     try:
         agreed = typer.confirm("Go ahead?", err=True)
     except typer.Abort:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from spotkeeper.aws import groups
 from spotkeeper.aws.session import AwsError
 from spotkeeper.model.base import Json
-from spotkeeper.model.findings import Finding, fine, some, warning
+from spotkeeper.model.findings import Finding, Level, fine, some, warning
 from spotkeeper.model.groups import Group, Instance
 from spotkeeper.operate.stack import ask_aws
 from spotkeeper.operate.timeline import Moment
-from spotkeeper.policy.census import Pool
+from spotkeeper.policy.census import Buyer, Pool
 
 _REPORT = "if nothing else changed the group meanwhile, report this with the drill's JSON output"
 
@@ -17,6 +17,8 @@ _REPORT = "if nothing else changed the group meanwhile, report this with the dri
 def check(before: Pool, old: Instance, new: Instance | None, moments: list[Moment]) -> Iterator[Finding]:
     """Only those that apply to this group."""
     yield from _timing({moment.step: moment.seconds for moment in moments})
+    if caveat := handicap(before):
+        yield Finding(level=Level.NOTE, check="rebalance", message=caveat, fix="leave spare room for a drill")
     if before.launchpad.spot_in_template:
         yield fine("spot-template", "the template fixes spot, so no on-demand fleet was tried from it")
     try:
@@ -29,6 +31,15 @@ def check(before: Pool, old: Instance, new: Instance | None, moments: list[Momen
         yield warning(
             "unchecked", f"could not look at the group afterwards: {error}", "see `spotkeeper status`"
         )
+
+
+def handicap(pool: Pool) -> str:
+    """How a drill is harder on this group than a real interruption is, or ""."""
+    if pool.buyer[0] in (Buyer.GROUP_UNASKED, Buyer.ITS_OWNER):
+        return (
+            "this group hears of a real notice but not of a drill, so it may buy only once the node is gone"
+        )
+    return ""
 
 
 def _timing(seconds: dict[str, float]) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Entering a cluster as the user, and never another cluster than the one that was named."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,9 @@ class Login:
     def _from_file(self) -> Api:
         from spotkeeper.kube.kubeconfig import from_file  # the official client is slow to import
 
-        return from_file(self.kubeconfig, self.context)
+        return from_file(
+            self.kubeconfig or Path(os.environ.get("KUBECONFIG") or "~/.kube/config"), self.context
+        )
 
 
 def _as_the_stack_does(cluster: str) -> Api:

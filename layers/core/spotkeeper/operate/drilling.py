@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import inf
 from uuid import uuid4
 
 from spotkeeper.aws import groups, instances, messages
@@ -147,10 +148,10 @@ class Drill:
         latest = table.departures(self._pool.name).get(self._id) or next(
             reversed(table.history(self._id)), None
         )
-        if latest is None or (latest.closed_at and latest.closed_at < self._sent_at):
+        if latest is None or latest.deadline is None or (latest.closed_at or inf) < self._sent_at:
             return
         self._departure = latest
-        if time.time() >= (latest.deadline or 0) and "ended" not in self._seen:
+        if time.time() >= latest.deadline and "ended" not in self._seen:
             self._end()
         self._follow_replacement(latest)
         for moment in self._moments(latest):

@@ -3,12 +3,12 @@
 from shlex import join
 
 from spotkeeper.aws import instances
-from spotkeeper.aws.session import AwsError, batches
+from spotkeeper.aws.session import AwsError, batches, pages
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.model.base import Json
 from spotkeeper.model.groups import Group
-from spotkeeper.names import CLUSTER_TAG, MANAGED_TAG, POOL_TAG, PURCHASE_TAG
-from spotkeeper.operate.stack import ask_aws
+from spotkeeper.names import CLUSTER_TAG, KUBERNETES_GROUP, MANAGED_TAG, POOL_TAG, PURCHASE_TAG
+from spotkeeper.operate.stack import ADMIT_GROUP, ask_aws
 from spotkeeper.policy.census import cluster_of
 from spotkeeper.settings import is_managed, own_tags
 
@@ -34,6 +34,13 @@ def entry_groups(cluster: str, role: str) -> list[str] | None:
             return None
         raise
     return list(entry.get("kubernetesGroups", ()))
+
+
+def roles_in_our_groups(cluster: str) -> list[str]:
+    listed = map(str, pages("eks", "list_access_entries", "accessEntries", clusterName=cluster))
+    return [
+        role for role in listed if {KUBERNETES_GROUP, ADMIT_GROUP} & set(entry_groups(cluster, role) or ())
+    ]
 
 
 def grant(cluster: str, role: str, group: str) -> str:

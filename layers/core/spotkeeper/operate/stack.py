@@ -19,6 +19,10 @@ ADMIT_GROUP = "spotkeeper-admit"
 READ_SECONDS = 20
 
 
+class NoStack(SpotkeeperError):
+    pass
+
+
 @dataclass(frozen=True)
 class Stack:
     name: str
@@ -70,7 +74,7 @@ def find_stack(name: str, region: str | None, profile: str | None) -> Stack:
     except AwsError as error:
         if error.code != "ValidationError":
             raise
-        raise SpotkeeperError(
+        raise NoStack(
             f"there is no stack {name} in {region}: deploy it with `sam deploy --guided`, "
             "or say where it is with --stack, --region or --profile"
         ) from error

@@ -15,7 +15,9 @@ from spotkeeper.policy.placement import Attempt, usable_options
 from spotkeeper.workflows import buying
 from spotkeeper.workflows.context import Context
 
-ANSWER_SECONDS = 120
+ANSWER_SECONDS = 290
+# Dry runs spend the rate limits of real launches, and RunInstances refills two calls a second.
+AT_ONCE, LAUNCH_PACE = 3, 0.55
 WORKERS = 8
 _NO_ROUTE = "give the stack's SubnetIds a NAT gateway, or VPC endpoints for each service that it calls"
 _REDEPLOY = "deploy the stack again; if that does not help, look for a service control policy that denies it"
@@ -52,8 +54,14 @@ def answer(context: Context, checks: Sequence[Check]) -> Json:
 
 
 def check_compensation(context: Context, event: object) -> Json:
+    started = context.clock.now()
+
+    def in_turn(place: int, name: str) -> list[Finding]:
+        context.clock.sleep(max(0, started + (place + 1 - AT_ONCE) * LAUNCH_PACE - context.clock.now()))
+        return _check_pool(context, name)
+
     pools = Checklist.model_validate(event).pools
-    return answer(context, [partial(_check_pool, context, name) for name in pools])
+    return answer(context, [partial(in_turn, *each) for each in enumerate(pools)])
 
 
 def _check_services(context: Context) -> list[Finding]:
