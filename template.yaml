@@ -212,6 +212,9 @@ Resources:
       Timeout: 300
       Role: !GetAtt CompensateRole.Arn
       LoggingConfig: { LogGroup: !Ref CompensateLogs }
+      Environment:
+        Variables:
+          COMPENSATE_FUNCTION: !Sub ${AWS::StackName}-compensate
       EventInvokeConfig:
         MaximumEventAgeInSeconds: 900
         DestinationConfig:
@@ -424,11 +427,10 @@ Resources:
                   - ec2:DescribeSpotInstanceRequests
                   - pricing:GetProducts
                 Resource: "*"
-              - Effect: Allow
-                Action: lambda:InvokeFunction
-                Resource:
-                  - !GetAtt CompensateFunction.Arn
-                  - !If [HasWebhook, !GetAtt AdmitFunction.Arn, !Ref AWS::NoValue]
+              - !If
+                - HasWebhook
+                - { Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt AdmitFunction.Arn }
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: dynamodb:DeleteItem
                 Resource: !GetAtt StateTable.Arn
@@ -535,6 +537,10 @@ Resources:
           - Effect: Allow
             Action: dynamodb:UpdateItem
             Resource: !GetAtt StateTable.Arn
+          - Sid: HandOnWorkThatOutlastsAnExecution
+            Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-compensate
           - Sid: ChangeOnlyManagedGroups
             Effect: Allow
             Action:
