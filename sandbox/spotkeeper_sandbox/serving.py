@@ -17,7 +17,7 @@ from spotkeeper_sandbox.sandbox import CLUSTER, Sandbox
 from spotkeeper_sandbox.stack.logs import Line
 
 GROUP = "demo-spot"
-_BOILERPLATE = ("level", "location", "message", "timestamp", "service", "cold_start", "xray_trace_id")
+_BOILERPLATE = ("level", "location", "message", "timestamp", "service", "request_id")
 _STYLES = {"WARNING": "yellow", "ERROR": "red"}
 
 
@@ -73,7 +73,7 @@ def _render(line: Line) -> Text:
     fields = " ".join(
         f"{key}={value}"
         for key, value in line.fields.items()
-        if key not in _BOILERPLATE and not key.startswith("function_")
+        if key not in _BOILERPLATE and value not in ("", None)
     )
     moment = time.strftime("%H:%M:%S", time.localtime(line.time))
     style = _STYLES.get(line.fields.get("level", ""), "bold")

@@ -2,10 +2,14 @@
 
 import json
 import os
+import pty
+import re
 import signal
 import stat
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -118,8 +122,39 @@ def test_without_a_sandbox_the_commands_say_how_to_start_one(endpoint, cause):
     assert "sandbox up" in refused.stderr
 
 
-def test_the_demo_loses_nothing_and_ends_at_the_declared_ratio():
-    done = run("demo", "--output", "json")
+def run_on_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    shown = b""
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen([SPOTKEEPER, *arguments], stdout=theirs, env=environment) as process:
+        os.close(theirs)
+        deadline = threading.Timer(180, process.kill)
+        deadline.start()
+        with suppress(OSError):
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+        deadline.cancel()
+    os.close(ours)
+    return process.returncode, re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode())
+
+
+@pytest.fixture(scope="module")
+def demos():
+    """Both at once, since they mostly wait."""
+    with ThreadPoolExecutor() as workers:
+        return workers.submit(run_on_terminal, "demo"), workers.submit(run, "demo", "--output", "json")
+
+
+def test_on_a_terminal_the_demo_shows_its_acts_its_nodes_and_its_figures(demos):
+    code, shown = demos[0].result()
+    assert re.findall(r"Act (\d)", shown) == ["1", "2", "3"]
+    assert "12 pods serving" in shown
+    assert re.search(r"replica-seconds lost +0\s", shown)
+    assert code == 0
+
+
+def test_the_demo_loses_nothing_and_ends_at_the_declared_ratio(demos):
+    done = demos[1].result()
     outcome = json.loads(done.stdout)
     bought = [
         entry["text"].split()[2] for entry in outcome.pop("timeline") if entry["text"].startswith("buys")

@@ -1,6 +1,7 @@
 """Three acts on a full cluster, and what they cost."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from spotkeeper.model.base import Market
@@ -37,12 +38,12 @@ class Outcome:
         return not (self.replica_seconds_lost or self.pods_killed or self.instances_leaked or self.unfinished)
 
 
-def play(listener: Callable[[Timeline, Entry], None]) -> Outcome:
+def play(audience: Callable[[Timeline], AbstractContextManager[object]] = nullcontext) -> Outcome:
     with Sandbox(boot=BOOT, schedule=SCHEDULE) as sandbox:
-        story = _Story(sandbox, Timeline(sandbox, listener))
+        story = _Story(sandbox, Timeline(sandbox))
         story.set_stage()
         unfinished = None
-        with Meter(sandbox.cluster) as meter, story.timeline.recording():
+        with audience(story.timeline), Meter(sandbox.cluster) as meter, story.timeline.recording():
             try:
                 story.tell()
             except WaitError as error:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -29,16 +29,15 @@ class Entry:
 
 
 class Timeline:
-    def __init__(self, sandbox: Sandbox, listener: Callable[["Timeline", Entry], None]) -> None:
+    def __init__(self, sandbox: Sandbox) -> None:
         self.entries: list[Entry] = []
         self.emptied: set[str] = set()
         self.sandbox = sandbox
         self.nodes = sandbox.cluster.mirror("/api/v1/nodes", self._node_changed)
         self.pods = sandbox.cluster.mirror("/api/v1/namespaces/default/pods", self._pod_changed)
-        self._listener = listener
         self._names: dict[str, str] = {}
         self._began: float | None = None
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
     def name(self, instance_id: str) -> str:
         """An instance and its node share one short name."""
@@ -61,7 +60,6 @@ class Timeline:
         with self._lock:
             if self._began is not None:
                 self.entries.append(Entry(round(time.monotonic() - self._began, 1), actor, text))
-                self._listener(self, self.entries[-1])
 
     def pods_on(self, node: str) -> list[Json]:
         return [pod for pod in list(self.pods.objects.values()) if pod["spec"].get("nodeName") == node]

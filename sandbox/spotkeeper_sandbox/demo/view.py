@@ -1,6 +1,10 @@
 """The demo on a terminal: the timeline scrolls, and a picture of the nodes stays beneath it."""
 
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -27,19 +31,33 @@ def show() -> story.Outcome:
     console = Console(highlight=False, markup=False)
     console.print("spotkeeper demo", style="bold")
     console.print(_SETTING, style="dim")
-    following: list[Timeline] = []
-
-    def tell(timeline: Timeline, entry: Entry) -> None:
-        following[:] = [timeline]
-        console.print(_line(entry), soft_wrap=True)
-
-    def picture() -> RenderableType:
-        return _picture(following[0]) if following else Text("\nStarting the control plane...", "dim")
-
-    with Live(console=console, get_renderable=picture, transient=True, refresh_per_second=5):
-        outcome = story.play(tell)
+    outcome = story.play(partial(_following, console))
     console.print(_figures(outcome))
     return outcome
+
+
+@contextmanager
+def _following(console: Console, timeline: Timeline) -> Iterator[None]:
+    """One thread draws, so that a slow or paused terminal holds up nothing that is being measured."""
+    ended = threading.Event()
+
+    def draw() -> None:
+        shown, last = 0, False
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            while not last:
+                last = ended.wait(0.1)
+                for entry in timeline.entries[shown:]:
+                    console.print(_line(entry), soft_wrap=True)
+                    shown += 1
+                live.update(_picture(timeline), refresh=True)
+
+    painter = threading.Thread(target=draw, daemon=True)
+    painter.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        painter.join()
 
 
 def _line(entry: Entry) -> Text:

@@ -23,7 +23,7 @@ def demo(
         from spotkeeper_sandbox.demo import story, view
 
         if output is Output.JSON:
-            outcome = story.play(lambda *_: None)
+            outcome = story.play()
             typer.echo(json.dumps(asdict(outcome), indent=2))
         else:
             outcome = view.show()
