@@ -166,6 +166,7 @@ Resources:
       Description: Cordons nodes, hands their pods over and evicts by the deadline.
       CodeUri: functions/drain
       Timeout: 900
+      RecursiveLoop: Allow # it hands long work on to itself, which Lambda would stop at the 16th time
       Role: !GetAtt DrainRole.Arn
       LoggingConfig: { LogGroup: !Ref DrainLogs }
       Environment:
@@ -210,6 +211,7 @@ Resources:
       Description: Buys the replacement, spot or else on-demand, and swaps it into the group.
       CodeUri: functions/compensate
       Timeout: 300
+      RecursiveLoop: Allow
       Role: !GetAtt CompensateRole.Arn
       LoggingConfig: { LogGroup: !Ref CompensateLogs }
       Environment:
