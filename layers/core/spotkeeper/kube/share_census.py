@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from urllib.parse import quote
 
-from pydantic_core import from_json, to_json
-from urllib3.exceptions import HTTPError
+from pydantic_core import to_json
 
-from spotkeeper.kube.client import RETRIES, Api, ClusterError
-from spotkeeper.model.base import Json, Market
+from spotkeeper.kube.client import CACHED, Api
+from spotkeeper.model.base import Market
 from spotkeeper.model.scheduling import condition
 from spotkeeper.model.selectors import Selector
 from spotkeeper.model.shares import SIDE_LABEL, Census, Round, Seat
@@ -17,7 +16,7 @@ from spotkeeper.policy.shares import census_of, rank_of
 # Above this many pods we read table rows, which are a tenth the size of metadata but hold no rank.
 MOST_RANKED = 120
 # From the server's cache, which the controller reads too. A consistent list may wait 100 ms for etcd.
-_UNFINISHED = {"resourceVersion": "0", "fieldSelector": "status.phase!=Failed,status.phase!=Succeeded"}
+_UNFINISHED = {**CACHED, "fieldSelector": "status.phase!=Failed,status.phase!=Succeeded"}
 
 
 @dataclass(frozen=True)
@@ -62,33 +61,16 @@ def read_census(api: Api, revision: Revision) -> Census:
 
     def rows(side: Market) -> int:
         selector = f"{revision.selector},{SIDE_LABEL}={side}"
-        table = _view(api, path, "Table", labelSelector=selector, includeObject="None", **_UNFINISHED)
+        table = api.view(path, "Table", labelSelector=selector, includeObject="None", **_UNFINISHED)
         status = [column["name"] for column in table["columnDefinitions"]].index("Status")
         return sum(row["cells"][status] != "Terminating" for row in table["rows"] or ())
 
     if revision.round.replicas > MOST_RANKED:
         return Census(rows(Market.SPOT), rows(Market.ON_DEMAND))
     selector = f"{revision.selector},{SIDE_LABEL} in ({','.join(Market)})"
-    listed = _view(api, path, "PartialObjectMetadataList", labelSelector=selector, **_UNFINISHED)
+    listed = api.view(path, "PartialObjectMetadataList", labelSelector=selector, **_UNFINISHED)
     return census_of(
         Seat(Market(meta["labels"][SIDE_LABEL]), rank_of(meta.get("annotations", {})))
         for meta in (item["metadata"] for item in listed["items"] or ())
         if "deletionTimestamp" not in meta
     )
-
-
-def _view(api: Api, path: str, shape: str, **query: str) -> Json:
-    """A list in a shape that leaves out the pods' specs."""
-    headers = {"Accept": f"application/json;as={shape};g=meta.k8s.io;v=v1", "User-Agent": "spotkeeper"}
-    if authorization := api._authorization():
-        headers["Authorization"] = authorization
-    try:
-        reply = api._pool.request(
-            "GET", api.server + path, fields=query, headers=headers, timeout=api._timeout, retries=RETRIES
-        )
-    except HTTPError as error:
-        raise ClusterError(f"cannot reach the API server at {api.server}: {error}") from error
-    if reply.status != 200:
-        raise ClusterError(f"GET {path}: {reply.status} {reply.reason}", reply.status)
-    listed: Json = from_json(reply.data)
-    return listed
