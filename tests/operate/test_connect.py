@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+from base64 import b64decode
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -86,6 +87,31 @@ def test_a_user_whose_token_is_refused_gets_in_by_the_default_kubeconfig_of_that
     assert site.run("connect", "demo").code == 0
     site.monkeypatch.setenv("KUBECONFIG", "/dev/null")
     assert "your own EKS token does not get into demo" in site.run("connect", "demo").err
+
+
+def test_a_cluster_that_takes_no_access_entries_is_told_how_to(site):
+    authority = b64decode(site.cluster.certificate_authority).decode()
+    site.cloud.add_cluster(
+        "old", site.cluster.url, authority, accessConfig={"authenticationMode": "CONFIG_MAP"}
+    )
+
+    result = site.run("connect", "old", "--kubeconfig", site.cluster.kubeconfig)
+
+    assert (result.code, result.out) == (1, "") and "aws eks update-cluster-config --name old" in result.err
+
+
+def test_a_cluster_outside_eks_is_connected_once_its_secret_is_stored(site):
+    disconnect(site)
+    arguments = ("connect", "kops.example", "--kubeconfig", site.cluster.kubeconfig)
+    secret = "spotkeeper/kubeconfig/kops.example"
+
+    first = site.run(*arguments)
+    site.aws("secretsmanager").create_secret(
+        Name=secret, SecretString=site.cluster.member_kubeconfig.read_text()
+    )
+
+    assert first.code == 1 and f"store a kubeconfig in the secret {secret}" in first.out
+    assert site.run(*arguments).code == 0 and site.entries() == []
 
 
 def test_printed_manifests_apply_and_printing_changes_nothing(site):

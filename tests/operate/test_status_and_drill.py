@@ -135,6 +135,17 @@ def test_a_drill_that_cuts_pods_off_fails_and_follows_a_replacement_that_the_gro
     assert "desired capacity, counted in weights, is 2" in result.out
 
 
+def test_a_drill_of_a_managed_node_group_follows_its_own_replacement_and_asks_eks_for_its_health(site):
+    old, _ = site.group(nodegroup="workers")
+
+    report = site.run("drill", old.id, "--notice", 2, "--yes", "-o", "json").json
+
+    assert report["replacement"] in {each.id for each in site.cloud.instances(site.name)}
+    assert {"node-group": "ok", "rebalance": "note"}.items() <= {
+        each["check"]: each["level"] for each in report["assumptions"]
+    }.items()
+
+
 def test_a_drill_changes_nothing_unless_it_is_confirmed_and_can_work(site):
     old, _ = site.group()
     (stranger,) = site.group(1, suffix="-unmanaged", managed=False)

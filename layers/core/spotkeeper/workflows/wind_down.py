@@ -46,10 +46,9 @@ def answer_cloudformation(context: Context, request: Json) -> None:
     try:
         left = _until_clean(context) if request["RequestType"] == "Delete" else []
     finally:
-        way_out = (
-            f"Delete the stack again, or with --retain-resources {request['LogicalResourceId']} to leave"
-        )
-        custom_resource.reply(request, f"{way_out} this unfinished: {'; '.join(left)}" if left else "")
+        skip = f"`aws cloudformation delete-stack --retain-resources {request['LogicalResourceId']}`"
+        reason = f"Delete the stack again to go on, or use {skip} to leave this unfinished: {'; '.join(left)}"
+        custom_resource.reply(request, reason if left else "")
 
 
 def _until_clean(context: Context) -> list[str]:
