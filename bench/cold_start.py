@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from queue import Queue
+from queue import Empty, Queue
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -100,6 +100,8 @@ def _function(sandbox: Sandbox, folder: Path, event: Json) -> Iterator[int]:
             try:
                 yield process.pid
                 path, answer = api.answers.get(timeout=60)
+            except Empty:
+                raise RuntimeError(f"the function stalled; it answered {list(api.answers.queue)}") from None
             finally:
                 process.kill()
                 api.shutdown()

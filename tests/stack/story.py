@@ -10,6 +10,7 @@ from scripts.build_layer import ROOT
 from spotkeeper_sandbox.cloud import Cloud, Timings
 from spotkeeper_sandbox.cloud.values import ACCOUNT
 from spotkeeper_sandbox.cluster.objects import deployment, service, template
+from spotkeeper_sandbox.cluster.plane import ControlPlane
 from spotkeeper_sandbox.sandbox import GROUP_LABEL, Sandbox
 from spotkeeper_sandbox.stack.patterns import matches
 from spotkeeper_sandbox.stack.template import Template
@@ -18,6 +19,7 @@ from spotkeeper_sandbox.web import Server
 
 SLACK_PATH = "/services/T0/B0/hush-slack"
 KUBE_TOKEN = "hush-kubeconfig"
+KOPS = "kops.example.test"
 GRACE = 5
 ON_SALE, NO_SPOT, SOLD_OUT = "m5.large", "m5a.large", "m6i.large"
 # The first three are named for what the pre-drain function does.
@@ -27,6 +29,7 @@ POOLS = {
     "hanging": {"types": [SOLD_OUT]},
     "left-running": {"types": [SOLD_OUT], "tags": {"spotkeeper.io/drain-uncompensated": "never"}},
     "moved": {"types": [ON_SALE], "on_demand_percent": 100, "tags": {"spotkeeper.io/on-demand-percent": "0"}},
+    "not-eks": {"types": [ON_SALE], "cluster": KOPS},
     "hooked": {
         "types": [ON_SALE],
         "min_size": 0,
@@ -35,7 +38,7 @@ POOLS = {
         ],
     },
 }
-NOTICES = {"awaited": 120, "failing": 120, "hanging": 30, "left-running": 25}
+NOTICES = {"awaited": 120, "failing": 120, "not-eks": 120, "hanging": 30, "left-running": 25}
 
 
 class Story:
@@ -56,6 +59,7 @@ class Story:
         return [detail for detail in found if detail["pool"] == pool]
 
     def _start(self, cluster):
+        self._kops = self._exits.enter_context(ControlPlane("kops"))
         server = Server(self._answer)
         self._exits.callback(server.close)
         self._exits.callback(self._over.set)
@@ -91,17 +95,23 @@ class Story:
 
     def _build(self):
         sandbox, cluster = self.sandbox, self.sandbox.cluster
+        kops = sandbox.clusters[KOPS] = self._kops
+        kops.kubectl("apply", "-f", ROOT / "cluster")
+        self._put_secret(self.cloud, f"spotkeeper/kubeconfig/{KOPS}", kops.member_kubeconfig.read_text())
         for pool, options in POOLS.items():
             (self.old[pool],) = sandbox.add_group(pool, 1, **{"on_demand_percent": 0, "zones": 1, **options})
             if pool != "hooked":
                 pods = template(pool, grace=GRACE, spec={"nodeSelector": {GROUP_LABEL: pool}})
-                cluster.apply(deployment(pool, 1, pods), service(pool))
+                sandbox.clusters[options.get("cluster", "demo")].apply(
+                    deployment(pool, 1, pods), service(pool)
+                )
         sandbox.add_group("mistyped", 1, tags={"spotkeeper.io/on-demand-percent": "most"})
         for name, percent in {"shared": "0", "misdeclared": "half"}.items():
             spec = {"nodeSelector": {GROUP_LABEL: "mistyped"}}
             labels = {"spotkeeper.io/spot-percent": percent}
             cluster.apply(deployment(name, 1, template(name, labels=labels, spec=spec)))
         cluster.settle()
+        kops.settle()
 
         refused = {
             "current-context": "it",
@@ -196,7 +206,7 @@ class Story:
                 cloud.publish(warning)
         cloud.client("autoscaling").set_desired_capacity(AutoScalingGroupName="hooked", DesiredCapacity=0)
         sandbox.triggers.start_schedules(5)
-        for pool in ("awaited", "failing"):
+        for pool in ("awaited", "failing", "not-eks"):
             until(lambda pool=pool: self.details("Node Drained", pool), f"{pool} to be drained")
             cloud.crash([self.old[pool].id])  # sooner than its deadline would
         until(lambda: not any(cloud.instance(old.id).alive for old in self.old.values()), "every deadline")

@@ -7,7 +7,7 @@ import pytest
 
 from scripts.build_layer import ROOT
 from spotkeeper.workflows.announcer import Milestone
-from tests.stack.story import GRACE, POOLS
+from tests.stack.story import GRACE, KOPS, POOLS
 
 
 def documented_events():
@@ -74,6 +74,12 @@ def test_slack_gets_the_same_messages_and_its_failure_is_logged_and_loses_nothin
     assert len(story.slack) == len(POOLS)
     assert sorted(body["text"] for body in story.slack) == sorted(texts)
     assert [line.fields["pool"] for line in story.logs.lines("not_notified")] == ["failing"]
+
+
+def test_a_cluster_that_is_not_eks_is_drained_with_the_kubeconfig_in_its_secret(story):
+    (drained,) = story.details("Node Drained", "not-eks")
+    assert (drained["cluster"], drained["cut_off"]) == (KOPS, 0)
+    assert story.old["not-eks"].id not in story.killed
 
 
 def test_the_dns_example_removes_the_records_of_departing_nodes_and_no_others(story):

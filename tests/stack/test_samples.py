@@ -63,6 +63,11 @@ def test_each_schedule_sends_its_sample(triggers):
     assert SAMPLES["every-minute"].keys() == triggers.scheduled_event().keys()
 
 
+def test_the_request_from_cloudformation_names_the_templates_custom_resource(stack):
+    request = SAMPLES["wind-down"]
+    assert stack.template.types[request["LogicalResourceId"]] == request["ResourceType"]
+
+
 def test_the_call_to_resume_a_drain_parses():
     assert Resume.model_validate(SAMPLES["resume"]).cluster == "demo"
 
