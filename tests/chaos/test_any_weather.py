@@ -1,4 +1,4 @@
-"""Everything goes wrong at once, in an order that Hypothesis picks. Then it stops, and the pool must come right.
+"""Everything goes wrong, in an order that Hypothesis picks. Then it stops, and the pool must come right.
 
 CHAOS_EXAMPLES=500 runs that many random examples for each kind of group, in place of a few seeded ones.
 """

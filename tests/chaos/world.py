@@ -19,8 +19,9 @@ from spotkeeper.workflows.attend import attend
 from spotkeeper.workflows.compensate import compensate
 from spotkeeper.workflows.context import Context, Environment
 from spotkeeper.workflows.reconcile import reconcile
-from spotkeeper_sandbox.cloud import Cloud, Ending, Timings
+from spotkeeper_sandbox.cloud import AwsError, Cloud, Ending, Timings
 from spotkeeper_sandbox.cluster.objects import deployment, template
+from tests.chaos.blame import Owner, Zones
 from tests.chaos.scheduler import START, Killed, Process, Scheduler
 from tests.chaos.wiring import QuickTable, wire
 
@@ -58,19 +59,19 @@ class World(ExitStack):
         self.story = []
         self.wrongs = []
         self.writes = []
-        self.kill_after = None  # so many writes
+        self.kill_after = None  # so many writes, or a write of that name
         self.ambushes = {}  # what happens right after the write of that number
         self.killed_at = None
         self.bought_at = START
         self.delays = lambda event: [0.2]  # one for each time that an event is delivered
-        self._owners_victims = 0
-        self._we_upset_zones = False
+        self._zones = Zones()
+        self._seen_until = {}  # the moment that each process's last read of the group showed
         self._table = QuickTable(table, self.wrote)
         self.node_reads = {}
 
         self._empty()
         members = self.cloud.add_group(POOL, **group)
-        self.owned = self.sizes()
+        self.owner = Owner(self.sizes())
         for instance in members:
             self._join(instance.id)
         if pods:
@@ -152,19 +153,33 @@ class World(ExitStack):
             self.invoke(request["FunctionName"], json.loads(request["Payload"]), after=0.1)
             self.wrote(process, "Invoke")
             return {"StatusCode": 202}
+        if operation == "DescribeAutoScalingGroups" and "AutoScalingGroupNames" in request:
+            reply = self.cloud.call(service, operation, request, ROLE)
+            self._seen_until[process] = self.clock.now() - self.cloud.timings.group_lag
+            return reply
         if operation.startswith("Describe"):
             return self.cloud.call(service, operation, request, ROLE)
-        spread, known = self._zone_spread(), len(self.cloud.instances())
-        outcome = "refused"
+        return self._change(process, service, operation, request)
+
+    def _change(self, process, service, operation, request):
+        sizes, spread, known = self.sizes(), self._zone_spread(), len(self.cloud.instances())
+        outcome = ""
         try:
             reply = self.cloud.call(service, operation, request, ROLE)
-            outcome = "done"
+        except Exception as error:
+            outcome = f" ({str(error) or 'no reply'})"
+            raise
         finally:
-            self._we_upset_zones |= self._zone_spread() > max(1, spread)
-            bought = [f"{each.id[-4:]} {each.market} {each.zone}" for each in self.cloud.instances()[known:]]
+            self.owner.we_wrote(operation, sizes, self.sizes(), self._seen_until.get(process, START))
+            self._zones.we_changed(spread, self._zone_spread())
+            bought = [f"{each.id} {each.market} {each.zone}" for each in self.cloud.instances()[known:]]
             self.bought_at = self.clock.now() if bought else self.bought_at
-            shown = bought if operation == "CreateFleet" else list(request.values())
-            self.tell(f"{operation} {shown} {outcome}: {list(self.sizes().values())}")
+            shown = (
+                bought
+                if operation == "CreateFleet"
+                else list(request.values())[: 1 if service == "ec2" else 3]
+            )
+            self.tell(f"{operation} {shown}{outcome}: {self._picture()}")
         self.wrote(process, operation)
         return reply
 
@@ -172,10 +187,18 @@ class World(ExitStack):
         self.writes.append(f"{process.name}: {what}")
         if ambush := self.ambushes.pop(len(self.writes), None):
             self._start("world", ambush)
-        if len(self.writes) == self.kill_after:
+        if self.kill_after in (len(self.writes), what):
             self.tell(f"KILLED after {what}")
             process.dead, self.killed_at = True, self.clock.now()
             raise Killed if self.clock.process else ClusterError("the function is dead")
+
+    def kill_at(self, write):
+        """Let time pass until a function has made that write and died."""
+        self.kill_after = write
+        while self.killed_at is None:
+            assert self.clock.now() < START + 3600, f"no function got as far as {write}"
+            self.clock.sleep(1)
+        self.kill_after = None
 
     # The outside world
 
@@ -196,20 +219,18 @@ class World(ExitStack):
             self.node_reads = {}
 
     def _witness_death(self, instance):
-        self.tell(f"{instance.id[-4:]} ends: {instance.ending} {instance.ended_by}")
+        self.tell(f"{instance.id} ends: {instance.ending} {instance.ended_by}: {self._picture()}")
         node = self.cluster.api.find(f"/api/v1/nodes/{instance.id}")
         served = self.cluster.kill_node(instance.id) if node else []
         self.node_reads = {}
-        ours = instance.ended_by == ROLE or (
-            instance.ending is Ending.ZONE_REBALANCE and self._we_upset_zones
-        )
-        if instance.ending is Ending.SCALE_IN:
-            self._owners_victims -= 1
-            ours = self._owners_victims < 0
+        rebalanced = instance.ending is Ending.ZONE_REBALANCE and self._zones.upset_by_us
+        self.owner.victims -= instance.ending is Ending.SCALE_IN
+        shed = instance.ending is Ending.SCALE_IN and self.owner.victims < 0
+        ours = instance.ended_by == ROLE or rebalanced or shed
         drained = node and node["spec"].get("unschedulable") and not served
         if ours and node and not drained and instance.reclaim_at is None:
             self.wrongs.append(f"{instance.id} was healthy and undrained, and ended by {instance.ending}")
-        self._we_upset_zones &= self._zone_spread() > 1
+        self._zones.observe(self._zone_spread())
 
     def _zone_spread(self):
         zones = Counter(dict.fromkeys(self.cloud.group(POOL)["AvailabilityZones"], 0))
@@ -220,16 +241,20 @@ class World(ExitStack):
         group = self.cloud.group(POOL)
         return {key: group[key] for key in SIZES}
 
+    def _picture(self):
+        zones = "".join(sorted(member.zone[-1] for member in self.cloud.instances(POOL)))
+        return "min {} max {} desired {}, zones {}".format(*self.sizes().values(), zones)
+
     def edit(self, **sizes):
-        """The owner's write. A smaller size entitles the group to end as many nodes."""
-        before, (low, high, desired) = self.sizes()["DesiredCapacity"], (self.owned | sizes).values()
-        if low > high or ("DesiredCapacity" in sizes and not low <= desired <= high):
-            return  # owners keep to their own limits
-        with suppress(SpotkeeperError):
-            self.cloud.call("autoscaling", "UpdateAutoScalingGroup", {"AutoScalingGroupName": POOL, **sizes})
-            self._owners_victims += max(0, before - self.sizes()["DesiredCapacity"])
-            self.owned = dict(zip(SIZES, (low, high, min(max(desired, low), high)), strict=True))
-            self.tell(f"the owner sets {sizes}: {list(self.sizes().values())}")
+        """The owner's write, if it is within the owner's own limits and AWS takes it."""
+        before = self.sizes()
+        if self.owner.allows(sizes):
+            with suppress(AwsError):
+                self.cloud.call(
+                    "autoscaling", "UpdateAutoScalingGroup", {"AutoScalingGroupName": POOL, **sizes}
+                )
+                self.owner.wrote(sizes, before, self.sizes(), self.clock.now())
+                self.tell(f"the owner sets {sizes}: {self._picture()}")
 
     def tag(self, setting, value):
         tag = {"ResourceId": POOL, "Key": f"spotkeeper.io/{setting}", "Value": str(value)}
@@ -248,10 +273,13 @@ class World(ExitStack):
         members = {each.id for each in self.cloud.instances(POOL)}
         alive = {each.id for each in self.cloud.instances() if each.alive}
         found += [f"{each} runs outside the group" for each in alive - members]
-        if len(members & alive) != self.owned["DesiredCapacity"]:
-            found.append(f"{len(members & alive)} live members for a size of {self.owned['DesiredCapacity']}")
-        if self.sizes() != self.owned:
-            found.append(f"the group has {self.sizes()}, and its owner set {self.owned}")
+        if len(members & alive) != group["DesiredCapacity"]:
+            found.append(f"{len(members & alive)} live members for a size of {group['DesiredCapacity']}")
+        found += [
+            f"{key} is {group[key]}, and its owner set {self.owner.sizes[key]}"
+            for key in SIZES
+            if not self.owner.accepts(key, group[key])
+        ]
         found += [f"{each['ProcessName']} is left suspended" for each in group["SuspendedProcesses"]]
         for node in self.cluster.api.items(nodes.NODES):
             name, spec = node["metadata"]["name"], node["spec"]

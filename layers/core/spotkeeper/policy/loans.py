@@ -5,6 +5,7 @@ compare-and-set: a value that none of our calls explains is the owner's, and bec
 """
 
 from spotkeeper.model.departures import Cause
+from spotkeeper.model.groups import Group
 from spotkeeper.model.ledger import Ledger, Loan
 from spotkeeper.policy.census import DOUBT_SECONDS, Pool
 
@@ -62,20 +63,24 @@ def account(pool: Pool) -> Ledger:
     maybe_left = sum(id not in ours and id not in group.members for id in left)
     maybe_joined = sum(id not in joined and pool.doomed(id) for id in loan.attaching)
     certain = loan.base + loan.owed + len(joined) - len(ours)
-    explained = (
-        certain - maybe_left <= group.desired <= certain + maybe_joined or group.desired == loan.setting
-    )
+    # A new limit drags desired capacity along. That is no wish of the owner's to keep what we borrowed.
+    lowest, highest = (_within_limits(group, size) for size in (certain - maybe_left, certain + maybe_joined))
+    explained = lowest <= group.desired <= highest or group.desired == loan.setting
 
     ledger = ledger.but(loan=None)
     if joined:
         ledger = after_attach(ledger, joined, pool.now)
     if ours:
         ledger = after_removal(ledger, ours, True, pool.now)
-    base = max(loan.base, group.min_size) if explained else group.desired
+    base = _within_limits(group, loan.base) if explained else group.desired
     settled = without_doubt(loan).but(
         base=base, owed=group.desired - base, lowered=loan.lowered and explained
     )
     return closed_if_repaid(ledger.but(loan=settled))
+
+
+def _within_limits(group: Group, size: int) -> int:
+    return max(group.min_size, min(size, group.max_size))
 
 
 def _was_detached(pool: Pool, instance_id: str) -> bool:
@@ -109,7 +114,15 @@ def surplus(pool: Pool) -> int:
     loan = pool.ledger.loan
     if loan is None or not pool.settled or desired_to_set(pool) is not None:
         return 0
-    return max(0, loan.owed - len(repaying(pool)))
+    return max(0, excess(pool) - len(repaying(pool)))
+
+
+def excess(pool: Pool) -> int:
+    """Members too many by our doing: those on loan, and any that the maximum leaves no room to borrow for."""
+    loan = pool.ledger.loan
+    if loan is None:
+        return 0
+    return max(loan.owed, len(pool.members) - loan.base) if loan.lowered else loan.owed
 
 
 def ceiling_is_due(pool: Pool) -> bool:

@@ -100,7 +100,7 @@ def zone_spread(pool: Pool, joining: Iterable[str] = (), leaving: Iterable[str] 
 
 def upsets_zones(pool: Pool, swap: Swap) -> bool:
     """Whether the group would kill a node to even itself out, also if we died halfway through the swap."""
-    leaving = swap.detach + swap.terminate
+    leaving = swap.detach + swap.terminate + swap.forgiven
     halfway = zone_spread(pool, leaving=leaving) if swap.remove_first else zone_spread(pool, swap.attach)
     return max(halfway, zone_spread(pool, swap.attach, leaving)) > max(1, zone_spread(pool))
 

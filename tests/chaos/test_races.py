@@ -1,0 +1,14 @@
+"""Sequences that the random runs once found."""
+
+from tests.chaos.world import World
+
+
+def test_a_maximum_lowered_in_mid_swap_does_not_become_the_groups_size(table, cluster):
+    with World(table, cluster, size=3, on_demand_percent=0) as world:
+        world.cloud.interrupt([member.id for member in world.spot_members()])
+        world.kill_at("AttachInstances")
+        assert world.sizes()["DesiredCapacity"] == 6
+        world.edit(MaxSize=5)
+        world.sleep_through_runs(3, since=world.killed_at)
+        world.verify(world.unrest())
+        assert world.sizes() == {"MinSize": 1, "MaxSize": 5, "DesiredCapacity": 3}
