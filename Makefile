@@ -7,7 +7,7 @@ PYTHON := .tools/python/bin/python3.13
 SAM := .tools/sam/bin/sam
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench build deploy
 
 install: .venv/.synced
 
@@ -20,12 +20,19 @@ test: install
 bench: install
 	$(BIN)/python -m bench
 
+build: $(SAM)
+	$(SAM) build
+
+deploy: build
+	$(SAM) deploy --guided
+
 lint: install $(SAM)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(SAM) validate --lint --region us-east-1
+	$(SAM) validate --lint --region us-east-1 -t examples/dns/template.yaml
 
 $(UV):
 	python3 -m venv .tools/bootstrap

@@ -211,12 +211,11 @@ Resources:
       Description: Buys the replacement, spot or else on-demand, and swaps it into the group.
       CodeUri: functions/compensate
       Timeout: 300
-      RecursiveLoop: Allow
       Role: !GetAtt CompensateRole.Arn
       LoggingConfig: { LogGroup: !Ref CompensateLogs }
       Environment:
         Variables:
-          COMPENSATE_FUNCTION: !Sub ${AWS::StackName}-compensate
+          RECONCILE_FUNCTION: !Sub ${AWS::StackName}-reconcile
       EventInvokeConfig:
         MaximumEventAgeInSeconds: 900
         DestinationConfig:
@@ -266,10 +265,12 @@ Resources:
       Description: Holds each pool's ratio, and finishes whatever was left half done.
       CodeUri: functions/reconcile
       Timeout: 600
+      RecursiveLoop: Allow
       Role: !GetAtt ReconcileRole.Arn
       LoggingConfig: { LogGroup: !Ref ReconcileLogs }
       Environment:
         Variables:
+          RECONCILE_FUNCTION: !Sub ${AWS::StackName}-reconcile
           OUTCOME_TOPIC_ARN: !Ref OutcomeTopic
           SLACK_SECRET_ARN: !Ref SlackSecretArn
           COMPENSATE_FUNCTION: !Ref CompensateFunction
@@ -542,7 +543,7 @@ Resources:
           - Sid: HandOnWorkThatOutlastsAnExecution
             Effect: Allow
             Action: lambda:InvokeFunction
-            Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-compensate
+            Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-reconcile
           - Sid: ChangeOnlyManagedGroups
             Effect: Allow
             Action:

@@ -105,7 +105,7 @@ def _row(
 def play(
     storm: Storm, with_kubectl: bool = False, inspect: Callable[[Sandbox, float], None] | None = None
 ) -> Result:
-    """With kubectl, the compensate function alone hears the notices, so both sides get the same replacements."""
+    """With kubectl, only compensate hears the notices, so both sides get the same replacements."""
     with Sandbox(boot=BOOT, concurrency=storm.concurrency) as sandbox, ExitStack() as exits:
         doomed, foreign = _build(sandbox, storm)
         cordons, last_pods = dict[str, float](), dict[str, float]()

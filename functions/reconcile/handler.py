@@ -1,12 +1,14 @@
 """Holds each pool's ratio, and finishes whatever was left half done."""
 
 from spotkeeper.workflows.context import LambdaContext, invocation
-from spotkeeper.workflows.reconcile import reconcile
+from spotkeeper.workflows.reconcile import reconcile, resume
 
 
 def handler(event: object, lambda_context: LambdaContext) -> object:
     with invocation(lambda_context) as context:
         match event:
+            case {"action": "resume", "pool": str(pool)}:
+                resume(context, pool)
             case {"action": "check"}:
                 from spotkeeper.workflows.cluster_checks import check_clusters
 

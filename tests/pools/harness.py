@@ -13,6 +13,7 @@ from spotkeeper.aws import session
 from spotkeeper.aws.table import Table
 from spotkeeper.clock import Clock
 from spotkeeper.kube import nodes
+from spotkeeper.kube.client import ClusterError
 from spotkeeper.telemetry import log
 from spotkeeper.workflows import access
 from spotkeeper.workflows.attend import attend
@@ -74,7 +75,8 @@ class World(logging.Handler):
         super().close()
 
     def _invoke(self, call):
-        self.drain(json.loads(call.params["Payload"]))
+        if call.params["FunctionName"] == self.environment.drain_function:
+            self.drain(json.loads(call.params["Payload"]))
         return {"StatusCode": 202}
 
     # The functions
@@ -84,8 +86,15 @@ class World(logging.Handler):
         if "action" in event and any(thread.is_alive() for _, thread in self.drains):
             return
         context = Context(self.environment, float("inf"), Following(self))
-        self.drains.append((context, threading.Thread(target=attend, args=(context, event))))
+        self.drains.append((context, threading.Thread(target=self._attend, args=(context, event))))
         self.drains[-1][1].start()
+
+    def _attend(self, context, event):
+        try:
+            attend(context, event)
+        except ClusterError:
+            if context.until:  # else the test is over, and has cut it short
+                raise
 
     def compensate(self, event, seconds=12):
         context = Context(self.environment, self.clock.now() + seconds, self.clock)

@@ -1,7 +1,11 @@
 """A notice gets one replacement, in every kind of group, and the group's sizes stay its owner's."""
 
+import json
+
 import pytest
 
+from spotkeeper.workflows.context import Context
+from spotkeeper.workflows.reconcile import resume
 from spotkeeper_sandbox.cloud import AwsError, Dropped
 
 SOLD_OUT = "InsufficientInstanceCapacity"
@@ -241,3 +245,38 @@ def test_dry_run_reports_and_changes_nothing(world):
     assert "with on-demand (ratio)" in reasons
     assert "would drain and replace it" in reasons
     assert "spotkeeper.io/instance-id" not in world.node(old)["metadata"]["labels"]
+
+
+def test_throttling_inside_a_fleets_answer_is_not_taken_for_a_shortage(world):
+    old, *_ = world.add()
+    world.cloud.set_capacity("spot", False, code="RequestLimitExceeded")
+    with world.cloud.intercept(
+        after=lambda c: c.operation == "CreateFleet" and world.cloud.set_capacity("spot", True)
+    ):
+        world.interrupt(old)
+    assert [(new.market, new.zone) for new in world.bought()] == [("spot", world.cloud.instance(old).zone)]
+
+
+def test_a_request_of_ours_that_ec2_will_not_take_leaves_the_buying_to_the_group(world):
+    old, *_ = world.add()
+
+    def refuse(call):
+        if call.operation == "CreateFleet":
+            raise AwsError("TagLimitExceeded")
+
+    with world.cloud.intercept(before=refuse):
+        world.interrupt(old)
+    assert (old in world.ids(), len(world.ids())) == (False, 3)
+
+
+def test_a_function_that_runs_out_of_time_with_urgent_work_starts_its_successor(world):
+    old, *_ = world.add()
+    for market in ("spot", "on-demand"):
+        world.cloud.set_capacity(market, False)
+    world.interrupt(old, seconds=2)
+    [relay] = world.calls("Invoke")
+    world.cloud.set_capacity("on-demand", True)
+    assert relay.params["FunctionName"] == "spotkeeper-reconcile"
+    context = Context(world.environment, world.clock.now() + 12, world.clock)
+    resume(context, json.loads(relay.params["Payload"])["pool"])
+    assert world.markets() == {"spot": 2, "on-demand": 1}

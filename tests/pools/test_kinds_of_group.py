@@ -136,9 +136,7 @@ def test_pools_that_share_a_fallback_group_each_get_their_nodes(world):
     world.add("spare", size=0, min_size=0, on_demand_percent=None)
     firsts = [weights(world, name=name, settings={"fallback-group": "spare"})[0] for name in ("one", "two")]
     world.cloud.set_capacity("spot", False)
-    world.interrupt(*firsts, seconds=6)
-    world.reconcile(after=10)
-    world.reconcile(after=10)
+    world.interrupt(*firsts, seconds=20)
     assert world.sizes("spare")[1] == 2
 
 

@@ -266,3 +266,15 @@ def test_a_launch_hook_that_bears_our_name_is_completed_once_the_node_is_ready(w
     assert [member["LifecycleState"] for member in world.cloud.group("pool")["Instances"]] == [
         "InService"
     ] * 2
+
+
+def test_a_move_that_loses_its_replacement_in_mid_drain_uncordons_its_node(world):
+    [old] = world.add(size=1, settings={"on-rebalance": "replace"})
+    world.cluster.apply(stateful_set("db", 1, template("db")), budget("db", minAvailable=1))
+    world.cluster.settle()
+    world.compensate(*world.cloud.recommend_rebalance([old]))
+    world.reconcile_until(lambda: world.cordoned() == [old])
+    world.cloud.set_capacity("spot", False)
+    world.cloud.crash([world.bought()[0].id])
+    world.reconcile_until(lambda: world.cordoned() == [])
+    assert (world.ids(), world.leaked()) == ({old}, [])

@@ -123,7 +123,7 @@ def test_a_lost_warning_still_shows_on_the_spot_request(cloud, ec2):
     doomed, _ = buy(cloud, 2)
     with hearing(cloud, "Warning") as heard:
         cloud.interrupt([doomed], announce=False)
-    marked = [{"Name": "status-code", "Values": ["marked-for-termination"]}]
+    marked = [{"Name": "status-code", "Values": ["instance-terminated-no-capacity"]}]
     [request] = ec2.describe_spot_instance_requests(Filters=marked)["SpotInstanceRequests"]
     assert (heard, request["InstanceId"]) == ([], doomed)
     assert request["Status"]["UpdateTime"].timestamp() == cloud.clock.now()

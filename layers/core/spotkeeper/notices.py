@@ -13,7 +13,7 @@ from spotkeeper.model.departures import Cause
 NOTICE_SECONDS = 120
 # A terminate hook can be held for 100 heartbeat timeouts, and the shortest timeout is 30 s.
 HOOK_SECONDS = 45 * 60
-MOST_ENTITIES = 1000
+MOST_ENTITIES = 10_000  # more than fit in an event
 
 InstanceId = Annotated[str, StringConstraints(pattern=r"^i-[0-9a-f]{8,32}$")]
 GroupName = Annotated[str, StringConstraints(min_length=1, max_length=255)]

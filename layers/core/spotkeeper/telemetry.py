@@ -3,6 +3,8 @@
 A log line's `message` is a fixed word to filter on; `pool`, `cluster`, `instance_id` and `reason` are fields.
 """
 
+import json
+import sys
 from enum import StrEnum
 
 from aws_lambda_powertools import Logger
@@ -47,4 +49,6 @@ def measure(values: dict[Metric, float], **dimensions: str) -> None:
     for metric, value in values.items():
         unit = MetricUnit.Seconds if metric.startswith("Seconds") else MetricUnit.Count
         metrics.add_metric(name=metric, unit=unit, value=value)
-    metrics.flush_metrics()
+    # One write: print() ends its line apart, and another thread's line would run into this one.
+    sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")
+    sys.stdout.flush()

@@ -10,20 +10,17 @@ def instance_target_groups() -> list[str]:
     return [group["TargetGroupArn"] for group in found if group.get("TargetType") == "instance"]
 
 
-def target_states(target_groups: list[str], instance_id: str) -> dict[str, str]:
-    """The instance's state in each of the target groups that has it."""
+def read_targets(target_groups: list[str]) -> dict[str, dict[str, str]]:
+    """For each target group, the state of each of its targets."""
 
-    def state(arn: str) -> str:
+    def states(arn: str) -> dict[str, str]:
         try:
             targets = call("elbv2", "describe_target_health", TargetGroupArn=arn)["TargetHealthDescriptions"]
         except AwsError as error:
             if error.code == "TargetGroupNotFound":
-                return "unused"
+                return {}
             raise
-        return next(
-            (t["TargetHealth"]["State"] for t in targets if t["Target"]["Id"] == instance_id), "unused"
-        )
+        return {target["Target"]["Id"]: target["TargetHealth"]["State"] for target in targets}
 
     with ThreadPoolExecutor(4) as threads:
-        states = dict(zip(target_groups, threads.map(state, target_groups), strict=True))
-    return {arn: state for arn, state in states.items() if state != "unused"}
+        return dict(zip(target_groups, threads.map(states, target_groups), strict=True))

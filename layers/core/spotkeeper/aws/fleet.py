@@ -79,6 +79,8 @@ def fleet_request(
             override["InstanceRequirements"] = _requirements(option.requirements, avoided_types)
         elif option.instance_type:
             override["InstanceType"] = option.instance_type
+        override |= {"ImageId": option.image} if option.image else {}
+        override |= {"Placement": {"GroupName": option.placement_group}} if option.placement_group else {}
         if market is Market.ON_DEMAND and not by_attributes:
             override["Priority"] = float(rank)
         if market is Market.SPOT and max_price:

@@ -39,7 +39,7 @@ def parse_group(raw: Json) -> Group:
         policy["LaunchTemplate"] if policy else {"LaunchTemplateSpecification": raw.get("LaunchTemplate")}
     )
     overrides = launch.get("Overrides") or [{}]
-    tags = raw.get("Tags", [])
+    tags, reservations = raw.get("Tags", []), raw.get("CapacityReservationSpecification", {})
     return Group(
         name=raw["AutoScalingGroupName"],
         min_size=raw["MinSize"],
@@ -55,9 +55,15 @@ def parse_group(raw: Json) -> Group:
                 template=Template(id=spec["LaunchTemplateId"], version=spec.get("Version") or "$Default"),
                 instance_type=override.get("InstanceType", ""),
                 requirements=override.get("InstanceRequirements"),
+                image=override.get("ImageId", ""),
+                placement_group=raw.get("PlacementGroup", ""),
             )
             for override in overrides
-            if (spec := override.get("LaunchTemplateSpecification") or launch["LaunchTemplateSpecification"])
+            if (
+                spec := override.get("LaunchTemplateSpecification")
+                or launch.get("LaunchTemplateSpecification")
+            )
+            and "LaunchTemplateId" in spec
         ),
         on_demand_base=distribution.get("OnDemandBaseCapacity", 0),
         on_demand_percent=distribution.get("OnDemandPercentageAboveBaseCapacity", 100) if policy else None,
@@ -65,6 +71,8 @@ def parse_group(raw: Json) -> Group:
         weighted=raw.get("DesiredCapacityType", "units") != "units"
         or any(int(override.get("WeightedCapacity") or 1) != 1 for override in overrides),
         capacity_rebalance=raw.get("CapacityRebalance", False),
+        reserved=reservations.get("CapacityReservationPreference", "").startswith("capacity-reservations")
+        or bool(distribution.get("DistributionSegments")),
         warm_pool="WarmPoolConfiguration" in raw,
         protects_all=raw.get("NewInstancesProtectedFromScaleIn", False),
         suspended=frozenset(process["ProcessName"] for process in raw.get("SuspendedProcesses", [])),

@@ -8,6 +8,14 @@ from spotkeeper.model.groups import Instance
 from spotkeeper.names import PURCHASE_TAG
 
 FILTER_VALUES = 200
+RECLAIM_STATUSES = [
+    "marked-for-termination",
+    "marked-for-stop",
+    "marked-for-stop-by-experiment",
+    # These two are set at the notice, while the instance has two minutes still to run.
+    "instance-terminated-no-capacity",
+    "instance-terminated-by-experiment",
+]
 
 
 def read_instances(instance_ids: Iterable[str], tries: int = 3) -> dict[str, Instance]:
@@ -42,9 +50,13 @@ def parse_instance(raw: Json) -> Instance:
 
 def marked_for_reclaim() -> dict[str, float]:
     """When each instance had its spot notice. Events are best effort; the request's status is not."""
-    filters = [{"Name": "status-code", "Values": ["marked-for-termination", "marked-for-stop"]}]
+    filters = [{"Name": "status-code", "Values": RECLAIM_STATUSES}]
     requests = pages("ec2", "describe_spot_instance_requests", "SpotInstanceRequests", Filters=filters)
-    return {found["InstanceId"]: found["Status"]["UpdateTime"].timestamp() for found in requests}
+    return {
+        found["InstanceId"]: found["Status"]["UpdateTime"].timestamp()
+        for found in requests
+        if "InstanceId" in found
+    }
 
 
 def tag(instance_ids: list[str], tags: dict[str, str]) -> None:

@@ -18,6 +18,7 @@ READ_SECONDS = {"dynamodb": 2, "ec2": 5}
 _BUSY = {
     "Throttling",
     "ThrottlingException",
+    "ProvisionedThroughputExceededException",
     "RateExceeded",
     "RequestLimitExceeded",
     "ResourceContention",

@@ -161,7 +161,7 @@ class Table:
         except AwsError as error:
             if error.code != _CONFLICT:
                 raise
-            return False
+            return "Item" not in error.reply  # gone already: the reply to an earlier try was lost
         return True
 
     def _put(self, key: Json, value: Value, expires: float | None = None) -> None:

@@ -41,6 +41,11 @@ class Member(Value):
         """Whether the group counts it toward its desired capacity. Standby, warm and leaving ones do not."""
         return self.lifecycle == "InService" or self.lifecycle.startswith("Pending")
 
+    @property
+    def retained(self) -> bool:
+        """A hook was abandoned, and the group keeps the instance until a person ends it."""
+        return self.lifecycle.endswith(":Retained")
+
 
 class Template(Value):
     id: str
@@ -53,6 +58,8 @@ class LaunchOption(Value):
     template: Template
     instance_type: str = ""
     requirements: Json | None = None
+    image: str = ""
+    placement_group: str = ""
 
 
 class Group(Value):
@@ -72,6 +79,7 @@ class Group(Value):
     weighted: bool = False
     capacity_rebalance: bool = False
     warm_pool: bool = False
+    reserved: bool = False  # it launches into capacity reservations
     protects_all: bool = False
     suspended: frozenset[str] = frozenset()
     target_groups: tuple[str, ...] = ()

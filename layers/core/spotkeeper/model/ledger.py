@@ -107,6 +107,7 @@ class Ledger(Value):
     struck: tuple[str, ...] = ()  # the open departures whose offering has had its strike
     held_back: str = ""  # why the last voluntary move did not happen
     wrote_at: float = 0  # our last change to the group's members or size
+    whole_at: float = 0  # the last of those that left it lacking nothing
     closing_until: float = 0  # the stack is being removed: start nothing
 
 

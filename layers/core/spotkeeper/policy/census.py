@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from spotkeeper.model.base import Market
-from spotkeeper.model.departures import RECLAIMS, Departure
+from spotkeeper.model.departures import RECLAIMS, Cause, Departure
 from spotkeeper.model.groups import Group, Instance, LaunchFailure, Launchpad, Member
 from spotkeeper.model.ledger import Ledger, Roster, Spare
 from spotkeeper.names import CLUSTER_TAG
@@ -51,6 +51,7 @@ def buyer_of(group: Group, launchpad: Launchpad) -> tuple[Buyer, str]:
         ("Launch" in group.suspended, Buyer.NOBODY, "its Launch process is suspended"),
         (group.weighted, Buyer.GROUP_ON_DETACH, "it counts weights, not instances"),
         (not group.options, Buyer.GROUP_ON_DETACH, "it uses a launch configuration"),
+        (group.reserved, Buyer.GROUP_ON_DETACH, "it launches into capacity reservations"),
         (group.warm_pool, Buyer.GROUP_ON_DETACH, "it has a warm pool"),
         (launchpad.spot_in_template, Buyer.GROUP_ON_DETACH, "its launch template fixes the spot market"),
         (prepared_at_launch, Buyer.GROUP_ON_DETACH, "it has a launch hook"),
@@ -203,7 +204,11 @@ class Pool:
     @property
     def has_notice(self) -> bool:
         """Whether an instance is being taken from it. One that is dead and replaced is history."""
-        leaving = (id for id, departure in self.departures.items() if departure.forced)
+        leaving = (
+            id
+            for id, departure in self.departures.items()
+            if departure.forced and not (departure.cause is Cause.HOOK and departure.drained_at)
+        )
         return any(
             id in self.members or (id in self.instances and self.instances[id].alive) for id in leaving
         )

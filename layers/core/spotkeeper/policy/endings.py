@@ -13,7 +13,7 @@ OUTLIVED_SECONDS = 30
 GIVE_UP_SECONDS = 300  # on clearing a dead node from a cluster that cannot be reached
 FORCE_AHEAD_SECONDS = 1800  # of a maintenance window
 SHORTEST_FORCED_SECONDS = 300
-REBALANCE_SECONDS = 3600
+QUEUED_SECONDS = 3600  # how long a wish to move a healthy node stands
 
 
 def is_stale(notice: Notice, now: float) -> bool:
@@ -56,7 +56,7 @@ def missed_notices(pool: Pool) -> list[Notice]:
     found = []
     for id, member in pool.group.members.items() if pool.acting else ():
         instance, departure = pool.instances.get(id), pool.departures.get(id)
-        if instance is None or (departure and departure.forced):
+        if instance is None or (departure and departure.forced) or member.retained:
             continue
         if instance.alive and (member.lifecycle.startswith("Terminating") or _waits(member.lifecycle)):
             found.append(
@@ -169,9 +169,7 @@ def _outcome_unmoved(pool: Pool, departure: Departure) -> str | None:
         return None
     if departure.cause not in QUEUED:
         return f"left as it was: {departure.refused or 'the move was called off'}"
-    lapsed = departure.cause is not Cause.MAINTENANCE and (
-        bool(departure.refused) or pool.now > departure.noticed_at + REBALANCE_SECONDS
-    )
+    lapsed = departure.cause is not Cause.MAINTENANCE and pool.now > departure.noticed_at + QUEUED_SECONDS
     return None if pool.acting and id in pool.members and is_asked_for(pool, id) and not lapsed else ""
 
 
@@ -183,7 +181,7 @@ def _outcome_alive(pool: Pool, departure: Departure) -> str | None:
     if departure.hook_completed_at and not member:
         return "kept in the warm pool" if pool.now > departure.hook_completed_at + 120 else None
     if member and member.lifecycle.startswith("Terminating"):
-        return None
+        return "retained by its group" if member.retained else None
     return "still running" if departure.deadline and pool.now > departure.deadline + 60 else None
 
 

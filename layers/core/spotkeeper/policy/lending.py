@@ -1,5 +1,7 @@
 """The fallback group: it grows by what a pool cannot get, and shrinks by a drain once the pool has it."""
 
+from collections import Counter
+
 from spotkeeper.model.groups import Group
 from spotkeeper.model.ledger import Lending
 from spotkeeper.policy import damping
@@ -44,11 +46,13 @@ def account(lending: Lending, fallback: Group | None, still_leaving: bool, now: 
 
 
 def to_return(pool: Pool, fallback: Group, newest_first: list[str]) -> str:
-    """The fallback group's node to drain next, or ""."""
+    """The fallback group's node to drain next (the newest in its fullest zone), or ""."""
     lending, strikes = pool.ledger.lending, pool.ledger.strikes
     if lending is None or lending.returning or lending.growing_to is not None or pool.has_notice:
         return ""
     if lending.nodes <= nodes_missing(pool) or damping.spot_held_off(strikes, pool.now):
         return ""
     free = (id for id in newest_first if not damping.barred(strikes, node_key(id), pool.now))
-    return next((id for id in free if fallback.members[id].lifecycle == "InService"), "")
+    serving = [id for id in free if fallback.members[id].lifecycle == "InService"]
+    counts = Counter(member.zone for member in fallback.members.values() if member.counts)
+    return max(serving, key=lambda id: counts[fallback.members[id].zone], default="")

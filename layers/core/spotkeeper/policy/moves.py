@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from spotkeeper.model.base import Market
 from spotkeeper.model.departures import Cause
 from spotkeeper.model.ledger import Ledger, Move, Spare
-from spotkeeper.policy import damping
+from spotkeeper.policy import damping, loans
 from spotkeeper.policy.census import Pool
 from spotkeeper.policy.placement import Need, spread, usable_zones
 from spotkeeper.policy.purchases import ladders
@@ -103,7 +103,9 @@ def _for_size(pool: Pool) -> Iterator[_Wish]:
         too_many = (
             Market.ON_DEMAND if _on_demand(pool) > pool.ratio.on_demand_target(size - 1) else Market.SPOT
         )
-        for id in sorted(candidates(pool), key=lambda id: pool.market_of(id) is not too_many):
+        for id in sorted(
+            candidates(pool), key=lambda id: pool.we_can_buy and pool.market_of(id) is not too_many
+        ):
             yield Cause.SIZE, id, None, ""
 
 
@@ -196,7 +198,7 @@ def is_needless(pool: Pool, instance_id: str, move: Move) -> bool:
     if not pool.moving(instance_id):
         return False
     if move.cause is Cause.SURPLUS:
-        return not pool.ledger.loan or pool.ledger.loan.owed <= 0 or not pool.managed
+        return loans.excess(pool) <= 0 or not pool.managed
     departure, spare = pool.departures.get(instance_id), replacement_of(pool, instance_id)
     draining = bool(departure and departure.drain_at)
     orphaned = move.market is not None and not spare and instance_id not in pool.ledger.replaced

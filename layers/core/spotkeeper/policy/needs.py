@@ -10,6 +10,7 @@ from spotkeeper.policy.placement import Need
 RETRY_SECONDS = 3  # between tries while a purchase has only just begun to fail
 SLOW_RETRY_SECONDS = 30
 EAGER_SECONDS = 300
+FAILING_SECONDS = 1800  # a failed launch older than this says nothing of the next
 REBALANCE_PATIENCE = 30  # Capacity Rebalance launches at the notice; this long without, and it will not
 
 
@@ -42,7 +43,8 @@ def _ours_to_replace(pool: Pool, departure: Departure) -> bool:
 def group_is_failing(pool: Pool) -> LaunchFailure | None:
     """A failed launch of the group's own that no change of ours has answered since."""
     failure = pool.launch_failure
-    return failure if failure and failure.at >= int(pool.ledger.wrote_at) else None
+    answered_at = pool.ledger.whole_at if pool.we_can_buy else pool.ledger.wrote_at
+    return failure if failure and failure.at >= max(int(answered_at), pool.now - FAILING_SECONDS) else None
 
 
 def may_retry(pool: Pool) -> bool:

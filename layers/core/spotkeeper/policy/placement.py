@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from spotkeeper.model.base import Market
 from spotkeeper.model.groups import LaunchOption
 from spotkeeper.policy import damping
 from spotkeeper.settings import Placement, Settings
 
+MOST_REQUIREMENTS = 4  # sets of attributes in one fleet request
 CHEAPEST_TRIED_SINGLY = 3  # a fleet ranks by the price of an instance, not of a vCPU
 
 
@@ -56,8 +57,9 @@ def usable_zones(settings: Settings, zones: tuple[str, ...]) -> tuple[str, ...]:
 def usable_options(settings: Settings, options: tuple[LaunchOption, ...]) -> tuple[LaunchOption, ...]:
     by_attributes = next((option for option in options if option.requirements), None)
     if by_attributes and settings.instance_types:
-        template = by_attributes.template
-        return tuple(LaunchOption(template=template, instance_type=name) for name in settings.instance_types)
+        return tuple(
+            by_attributes.but(instance_type=name, requirements=None) for name in settings.instance_types
+        )
     return tuple(option for option in options if option.instance_type in settings.instance_types) or options
 
 
@@ -72,7 +74,13 @@ def ladder(ground: Ground, need: Need, counts: Counter[str]) -> list[Attempt]:
             for market in need.markets:
                 slots = tuple(slot for slot in _slots(ground, zones) if (market, slot) not in tried)
                 attempts.append(Attempt(market, slots, heeds_strikes=False))
-    return [attempt for attempt in attempts if attempt.slots]
+    by_attributes = any(option.requirements for option in usable_options(ground.settings, ground.options))
+    return [
+        replace(attempt, slots=attempt.slots[start : start + size])
+        for attempt in attempts
+        if (size := min(len(attempt.slots), MOST_REQUIREMENTS) if by_attributes else len(attempt.slots))
+        for start in range(0, len(attempt.slots), size)
+    ]
 
 
 def _zone_tiers(ground: Ground, need: Need, counts: Counter[str]) -> tuple[list[list[str]], list[str]]:

@@ -34,6 +34,7 @@ _MARKET_CLOSED = {
     "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
 }
 _DENIED = {"UnauthorizedOperation", "AuthFailure"}
+_PASSING = {"RequestLimitExceeded", "InternalError", "ServiceUnavailable", "Unavailable"}
 _UNSUPPORTED = damping.Curve(first=24 * 3600, longest=24 * 3600)
 
 
@@ -77,7 +78,7 @@ def after_answer(
     for error in errors:
         if error.code in _DENIED:
             denied = Failure(since=now, tried_at=now, reason=explain(purchase.market, [error]))
-        elif error.instance_type:
+        elif error.instance_type and _is_shortage(error):
             curve = _UNSUPPORTED if error.code == "Unsupported" else damping.SOLD_OUT
             key = damping.offering(purchase.market, error.instance_type, error.zone)
             strikes = damping.strike(strikes, key, curve, now)
@@ -87,6 +88,22 @@ def after_answer(
         strikes=strikes,
         denied=None if launched else denied,
     )
+
+
+def _is_shortage(error: LaunchError) -> bool:
+    return error.code in _ADVICE.keys() - _DENIED or error.code.startswith("Insufficient")
+
+
+def is_passing(errors: Sequence[LaunchError]) -> bool:
+    """A fleet reports its own throttling among its errors. The same request is then worth making again."""
+    return any(error.code in _PASSING for error in errors)
+
+
+def after_ladder(ledger: Ledger, errors: Sequence[LaunchError], reason: str, now: float) -> Ledger:
+    """Where AWS had capacity and still refused every request of ours, the group may yet be able to launch."""
+    if not errors or any(map(_is_shortage, errors)):
+        return ledger
+    return ledger.but(denied=Failure(since=now, tried_at=now, reason=reason))
 
 
 def closes_market(errors: Sequence[LaunchError]) -> bool:

@@ -79,10 +79,12 @@ def _rematch_spares(pool: Pool) -> Ledger:
         and not (spare.replaces in pool.members and pool.doomed(spare.replaces))
         and spare.replaces not in pool.ledger.removed
     ]
-    matched = {
-        spare.id: spare.but(replaces=departure.instance_id)
-        for spare, departure in zip(idle, unanswered(pool), strict=False)
-    }
+    matched = {}
+    for old in (pool.members[departure.instance_id] for departure in unanswered(pool)):
+        fitting = (spare for spare in idle if spare.zone == old.zone or old.id not in pool.roster.pinned)
+        if spare := next(fitting, None):
+            idle.remove(spare)
+            matched[spare.id] = spare.but(replaces=old.id)
     return pool.ledger.but(spares=pool.ledger.spares | matched)
 
 
@@ -119,6 +121,7 @@ def _forget_the_past(pool: Pool) -> Ledger:
             # One that still counts long after was put back by someone.
             if (pool.now < at + LAG_SECONDS if id in listed and listed[id].counts else id in pool.departures)
         },
+        whole_at=ledger.wrote_at if len(pool.members) >= pool.size else ledger.whole_at,
         resumed={process: at for process, at in ledger.resumed.items() if pool.now < at + DOUBT_SECONDS},
         failure=ledger.failure if pool.acting and (pool.deficit > 0 or ledger.purchases) else None,
     )

@@ -1,7 +1,7 @@
 """How a pool stands, for people; and whether it needs our attention, for the functions."""
 
 from spotkeeper.model.base import Value
-from spotkeeper.policy import damping, endings, loans, moves, needs, swap
+from spotkeeper.policy import damping, endings, lending, loans, moves, needs, swap
 from spotkeeper.policy.census import Pool
 from spotkeeper.settings import Placement
 
@@ -80,7 +80,10 @@ def is_urgent(pool: Pool) -> bool:
     if not pool.managed:
         return False
     failure = ledger.failure
-    trying = not failure or (not failure.covered and pool.now < failure.since + needs.EAGER_SECONDS)
+    lent = ledger.lending
+    stood_in = lent and lent.growing_to is None and lent.nodes >= lending.nodes_missing(pool)
+    trying = not failure or (not stood_in and pool.now < failure.since + needs.EAGER_SECONDS)
+    trying = trying and (pool.settings.compensate or pool.settings.on_demand_fallback)
     wanting = (pool.has_notice and pool.settings.compensate) or failure or needs.group_is_failing(pool)
     only_moves = loan and loan.owed > 0 and loan.owed == sum(map(pool.moving, loans.repaying(pool)))
     return bool(
@@ -93,6 +96,13 @@ def is_urgent(pool: Pool) -> bool:
         or (pool.deficit > 0 and wanting and trying)
         or endings.held_by_hook(pool)
     )
+
+
+def awaits_reconcile(pool: Pool) -> bool:
+    """Whether a step is due that only reconcile takes, so that compensate must not keep the lease."""
+    departures = pool.departures.values()
+    ripe = (endings.outcome(pool, d) or (d.drained_at and not d.forced) for d in departures)
+    return any(ripe) or bool(endings.outlived(pool) or pool.held_at_launch)
 
 
 def is_in_progress(pool: Pool) -> bool:

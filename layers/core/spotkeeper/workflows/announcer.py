@@ -2,6 +2,8 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from enum import Enum
 
 from spotkeeper.aws import messages
@@ -34,6 +36,8 @@ def describe(departure: Departure) -> Json:
 class Announcer:
     def __init__(self) -> None:
         self._waiting: deque[tuple[str, Json]] = deque()
+        self._threads = ThreadPoolExecutor(8)
+        self._messages: list[Future[None]] = []
         self._lock = threading.Lock()
         self._sender: threading.Thread | None = None
 
@@ -46,8 +50,14 @@ class Announcer:
                 self._sender = threading.Thread(target=self._send, daemon=True)
                 self._sender.start()
 
+    def later(self, send: Callable[[], None]) -> None:
+        """For a message that may be slow to send."""
+        with self._lock:
+            self._messages.append(self._threads.submit(send))
+
     def flush(self) -> None:
         """Lambda freezes a function's threads when it returns."""
+        wait(self._messages, 4 * FLUSH_SECONDS)
         if sender := self._sender:
             sender.join(FLUSH_SECONDS)
 

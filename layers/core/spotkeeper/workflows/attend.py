@@ -40,7 +40,7 @@ def _attend(context: Context, notice: Notice, home: intake.Home) -> None:
         with suppress(SpotkeeperError):  # the steward tries again, and reports it
             api = access.enter(home.cluster)
             if node := nodes_of(api, [notice.instance_id]).get(notice.instance_id):
-                first, name = cordon(context, node, departure, home.settings), nodes.name_of(node)
+                first, name = cordon(context, node, departure, home.settings, fresh=True), nodes.name_of(node)
     cordoned_at = context.clock.now() if name else None
 
     def noted(known: Departure) -> Departure:

@@ -75,6 +75,9 @@ def buy(tending: Tending) -> None:
     errands = list(map(Errand, wanted, purchases.ladders(tending.pool, ground, wanted)))
     while any(errand.ladder for errand in errands) and tending.pool.we_can_buy:
         errands = _try_next_rungs(tending, ground, errands)
+    for errand in errands if tending.pool.we_can_buy else ():
+        errors = [error for listed in errand.errors.values() for error in listed]
+        tending.save(purchases.after_ladder(tending.ledger, errors, errand.reason, tending.pool.now))
     if not tending.pool.we_can_buy:
         log.warning("launch_not_permitted", pool=tending.name, reason=tending.pool.buyer[1])
         return
@@ -127,6 +130,8 @@ def _try_next_rungs(tending: Tending, ground: Ground, errands: list[Errand]) -> 
             unanswered = error
             continue
         answers.append((purchase, (launched, errors)))
+        if len(launched) < len(batch) and purchases.is_passing(errors):
+            unanswered = AwsError(purchases.explain(purchase.market, errors), "RequestLimitExceeded")
         for errand in batch[len(launched) :]:
             errand.errors.setdefault(purchase.market, []).extend(errors)
             if purchases.closes_market(errors):

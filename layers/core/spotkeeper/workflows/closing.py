@@ -1,8 +1,8 @@
 """The end of a departure: terminate what would be left running, then say once how it went."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from spotkeeper.aws import groups, instances, messages
 from spotkeeper.errors import SpotkeeperError
@@ -83,17 +83,15 @@ def _tell(context: Context, departure: Departure) -> None:
     name = f"{departure.node} ({departure.instance_id})" if departure.node else departure.instance_id
     text = f"{name} of {departure.pool} in {departure.cluster}, {departure.cause}: {departure.outcome}"
     subject = f"spotkeeper: {departure.instance_id} {departure.cause}"
-    if environment.outcome_topic_arn:
-        with _reporting(departure):
-            messages.publish(environment.outcome_topic_arn, subject, {"text": text} | detail)
-    if environment.slack_secret_arn:
-        with _reporting(departure):
-            messages.post_to_slack(environment.slack_secret_arn, text)
+    if topic := environment.outcome_topic_arn:
+        publish = partial(messages.publish, topic, subject, {"text": text} | detail)
+        context.announcer.later(partial(_send, departure, publish))
+    if secret := environment.slack_secret_arn:
+        context.announcer.later(partial(_send, departure, partial(messages.post_to_slack, secret, text)))
 
 
-@contextmanager
-def _reporting(departure: Departure) -> Iterator[None]:
+def _send(departure: Departure, message: Callable[[], None]) -> None:
     try:
-        yield
+        message()
     except SpotkeeperError as error:
         log.error("not_notified", pool=departure.pool, instance_id=departure.instance_id, reason=str(error))

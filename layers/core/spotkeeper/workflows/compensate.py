@@ -9,7 +9,7 @@ from spotkeeper.model.groups import LaunchFailure
 from spotkeeper.notices import LaunchFailed, Notice, read_event
 from spotkeeper.policy import endings
 from spotkeeper.policy.census import Pool
-from spotkeeper.policy.standing import is_urgent
+from spotkeeper.policy.standing import awaits_reconcile, is_urgent
 from spotkeeper.telemetry import Metric, log, measure
 from spotkeeper.workflows import buying, intake, shortage, swapping
 from spotkeeper.workflows.announcer import Milestone
@@ -28,7 +28,11 @@ def compensate(context: Context, event: object) -> None:
         return
     pools = {pool for notice in news if (pool := _take_in(context, notice))}
     for pool in sorted(pools):
-        intake.patiently(context, partial(tend, context, pool, capacity_steps(), is_urgent))
+        intake.patiently(context, partial(tend, context, pool, capacity_steps(), _is_ours))
+
+
+def _is_ours(pool: Pool) -> bool:
+    return is_urgent(pool) and not awaits_reconcile(pool)
 
 
 def capacity_steps() -> list[Step]:
@@ -90,7 +94,7 @@ def _fill_shortfall(context: Context, news: LaunchFailed) -> None:
         log.info("dry_run", pool=pool.name, reason="a launch failed: would fill the shortfall on-demand")
         return
     failure = LaunchFailure(at=news.at, message=news.message)
-    tend(context, news.group, capacity_steps(), is_urgent, wait=HOLDER_SECONDS, told_of_failure=failure)
+    tend(context, news.group, capacity_steps(), _is_ours, wait=HOLDER_SECONDS, told_of_failure=failure)
 
 
 def _notice_what_was_missed(tending: Tending) -> None:

@@ -24,6 +24,7 @@ class Environment(Value):
 
     table_name: str
     drain_function: str
+    reconcile_function: str = ""  # given to the functions that tend pools
     pre_drain_function: str = ""
     pre_drain_seconds: float = 20
     outcome_topic_arn: str = ""
@@ -49,6 +50,11 @@ class Context:
 
     def wake_drain(self, cluster: str) -> None:
         messages.start_function(self.environment.drain_function, {"action": "resume", "cluster": cluster})
+
+    def hand_on(self, pool: str) -> None:
+        """Have reconcile carry on with a pool now: a hook's next heartbeat cannot wait for the schedule."""
+        if function := self.environment.reconcile_function:
+            messages.start_function(function, {"action": "resume", "pool": pool})
 
 
 @contextmanager

@@ -12,12 +12,14 @@ from spotkeeper.workflows.announcer import Milestone, describe
 from spotkeeper.workflows.context import Context
 
 
-def cordon(context: Context, node: Json, departure: Departure, settings: Settings) -> bool:
-    """True for the one call that found the node unmarked."""
+def cordon(context: Context, node: Json, departure: Departure, settings: Settings, fresh: bool) -> bool:
+    """True for the one call that found the node unmarked. Only `fresh` settings replace an order's terms."""
     order, standing = endings.order_for(departure, settings), nodes.order_of(node)
     environment = context.environment
     if standing and standing.origin is Origin.STACK:
         order = order.but(relief=standing.relief, hold_until=standing.hold_until)
+        if not fresh:
+            order = order.but(keep_unplaced=standing.keep_unplaced, grace_seconds=standing.grace_seconds)
     elif environment.pre_drain_function and departure.cause is not Cause.DIED:
         order = order.but(hold_until=context.clock.now() + environment.pre_drain_seconds)
     return nodes.mark(access.enter(departure.cluster), node, order)

@@ -9,6 +9,7 @@ from spotkeeper.telemetry import log
 from spotkeeper.workflows.tending import Tending
 
 HEARTBEAT_SECONDS = 10  # the shortest timeout that a hook can have is 30 s
+LIST_SECONDS = 60
 CONTROLLER_SECONDS = 30  # for a load balancer's controller to act on the node's exclusion label
 DEREGISTER_SECONDS = 3600 + CONTROLLER_SECONDS  # the longest delay that a target group can have
 
@@ -17,24 +18,34 @@ class Traffic:
     """Whether a drained instance still has connections through a load balancer."""
 
     def __init__(self) -> None:
-        self._target_groups: dict[str, list[str]] = {}
+        self._targets: dict[str, dict[str, str]] = {}
+        self._read_at = self._listed_at = 0.0
 
     def lingers(self, pool: Pool, departure: Departure) -> bool:
         id, since = departure.instance_id, departure.unrouted_at or departure.drained_at or pool.now
         if pool.now > since + DEREGISTER_SECONDS:
             return False
         try:
-            arns = (
-                self._target_groups[id] if id in self._target_groups else balancers.instance_target_groups()
-            )
-            states = balancers.target_states(arns, id)
+            self._read(pool)
         except AwsError as error:
             log.warning("targets_unknown", pool=pool.name, instance_id=id, reason=str(error))
             return pool.now < since + CONTROLLER_SECONDS
-        self._target_groups[id] = list(states)
+        states = {
+            arn: found[id] for arn, found in self._targets.items() if found.get(id, "unused") != "unused"
+        }
         # The group deregisters from its own target groups, and waits, when the instance is terminated.
         awaited = states.keys() - pool.group.target_groups if pool.now < since + CONTROLLER_SECONDS else ()
         return bool(awaited) or any(state.endswith("draining") for state in states.values())
+
+    def _read(self, pool: Pool) -> None:
+        """Once a pass; and of the account's many target groups, mostly just those with a node of ours."""
+        if pool.now == self._read_at:
+            return
+        ours = {*pool.group.members, *pool.departures}
+        arns = [arn for arn, found in self._targets.items() if not ours.isdisjoint(found)]
+        listing = pool.now > self._listed_at + LIST_SECONDS
+        self._targets = balancers.read_targets(balancers.instance_target_groups() if listing else arns)
+        self._read_at, self._listed_at = pool.now, pool.now if listing else self._listed_at
 
 
 class Hooks:

@@ -53,10 +53,14 @@ def admit_notice(context: Context, notice: Notice, fresh: bool) -> Home | None:
     return None if _is_echo(context, notice) else home
 
 
-def settings_of(context: Context, pool: str) -> Settings:
-    """As reconcile last saw them. A cordon does not wait for better."""
+def settings_of(context: Context, name: str) -> Settings:
+    """As reconcile last saw them, else from the group's tags. A cordon does not wait for better."""
     with suppress(AwsError):
-        return context.table.roster(pool).settings
+        if (roster := context.table.roster(name)).cluster:
+            return roster.settings
+    with suppress(AwsError):
+        if group := groups.read_group(name, tries=1):
+            return Pool(group, context.clock.now()).settings
     return Settings()
 
 

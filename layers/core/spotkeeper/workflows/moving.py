@@ -86,7 +86,7 @@ def give_up_moves(tending: Tending) -> None:
             log.warning("move_undone", pool=pool.name, instance_id=id, reason=why or "it is no longer needed")
             tending.save(moves.given_up(pool, id, why))
     for id, departure in tending.pool.departures.items():
-        waits_its_turn = id not in tending.ledger.moves and departure.cause is Cause.MAINTENANCE
+        waits_its_turn = id not in tending.ledger.moves and departure.cause in moves.QUEUED
         tries_again = departure.refused and id in tending.ledger.moves
         if departure.drain_at and not departure.forced and (waits_its_turn or tries_again):
             unstarted = dict.fromkeys(("drain_at", "cordoned_at", "unrouted_at", "drained_at"))
@@ -132,7 +132,8 @@ class Removals:
                 continue
             else:
                 shrinks = move.cause in moves.SHRINKING
-                if shrinks and swap.zone_spread(pool, leaving=[id]) > max(1, swap.zone_spread(pool)):
+                upsets = swap.zone_spread(pool, leaving=[id]) > max(1, swap.zone_spread(pool))
+                if shrinks and upsets and not pool.group.eks_managed:
                     swapping.pause(tending, "AZRebalance")
                 groups.terminate(id, decrement=shrinks)
             tending.save(loans.after_removal(tending.ledger, [id], False, tending.context.clock.now()))

@@ -41,6 +41,11 @@ def reconcile(context: Context, seconds: float = RUN_SECONDS) -> None:
     measure({Metric.RECONCILE_RUNS: 1})
 
 
+def resume(context: Context, pool: str) -> None:
+    """Carry on where another execution had to leave off."""
+    _keep_pool(context, pool, context.clock.now())
+
+
 def all_steps() -> list[Step]:
     return [*capacity_steps(), closing.terminate_outlived, closing.close_departures, *move_steps()]
 
@@ -61,7 +66,7 @@ def _keep_cluster(
         with _guarding_cluster(cluster):
             seen = upkeep.survey(access.enter(cluster))
     pools = _each(pools, partial(_refresh, context, seen, reclaims or {}))
-    work = [partial(_keep_pool, context, pool, until) for pool in pools if standing.needs_tending(pool)]
+    work = [partial(_keep_pool, context, pool.name, until) for pool in pools if standing.needs_tending(pool)]
     if seen:
         work.append(partial(_keep_nodes, context, cluster, pools, seen, reclaims is not None))
         closing_down = any(pool.now < pool.ledger.closing_until for pool in pools)
@@ -98,6 +103,7 @@ def _refresh(context: Context, seen: Survey | None, reclaims: dict[str, float], 
         Notice(instance_id=id, cause=Cause.SPOT, at=at, deadline=at + NOTICE_SECONDS)
         for id, at in reclaims.items()
         if pool.acting and (id in pool.members or id in pool.ledger.spares) and not pool.doomed(id)
+        if pool.now < at + NOTICE_SECONDS
     ]
     for notice in missed + (upkeep.silent_deaths(pool, seen) if seen else []):
         if departure := intake.record(context, notice, pool.name, pool.cluster)[1]:
@@ -136,12 +142,12 @@ def _report(pool: Pool) -> None:
     )
 
 
-def _keep_pool(context: Context, pool: Pool, until: float) -> None:
+def _keep_pool(context: Context, name: str, until: float) -> None:
     def stay(pool: Pool) -> bool:
         return standing.is_urgent(pool) or (context.clock.now() < until and standing.is_in_progress(pool))
 
-    with _guarding_pool(pool.name):
-        tend(context, pool.name, all_steps(), stay)
+    with _guarding_pool(name):
+        tend(context, name, all_steps(), stay)
 
 
 def _keep_nodes(context: Context, cluster: str, pools: list[Pool], seen: Survey, sure: bool) -> None:

@@ -37,7 +37,7 @@ def serve(context: Context, cluster: str, unrecorded: Departure | None = None) -
                 failing_since = clock.now()
                 access.report_unreachable(cluster, error)
             waited = clock.now() - failing_since
-            if waited > SHARED_OUTAGE_SECONDS and not steward.is_waited_on():
+            if waited > SHARED_OUTAGE_SECONDS and not (steward.seated or steward.is_waited_on()):
                 return
             if waited > UNREACHABLE_SECONDS or clock.now() > context.until:
                 raise ClusterError(access.explain(cluster, error)) from error
@@ -52,9 +52,11 @@ def _take_a_seat(context: Context, steward: Steward, api: Api) -> None:
         while context.clock.now() < context.until:
             if working.acquire():
                 standby.release()
+                steward.seated = True
                 _work(context, steward, api, working)
                 working.release()
             elif standby.acquire() or steward.must_stay():
+                steward.seated = True
                 if not _stand_by(context, steward, api, working):
                     standby.release()
             else:

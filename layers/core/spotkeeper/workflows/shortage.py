@@ -1,6 +1,7 @@
 """When a pool cannot get what it needs: grow its fallback group, or else count the failure."""
 
 from spotkeeper.aws import groups, instances
+from spotkeeper.aws.session import AwsError
 from spotkeeper.aws.table import LeaseHeld
 from spotkeeper.model.departures import Cause, Departure
 from spotkeeper.model.groups import Group
@@ -77,7 +78,12 @@ def _lend(tending: Tending) -> str:
     lent = lent.but(nodes=lent.nodes + desired - fallback.desired, growing_to=desired, at=context.clock.now())
     strikes = damping.strike(tending.ledger.strikes, damping.SPOT, damping.RETURN_TO_SPOT, pool.now)
     tending.save(tending.ledger.but(lending=lent, strikes=strikes))
-    groups.set_desired(name, desired)
+    try:
+        groups.set_desired(name, desired)
+    except AwsError as error:
+        if error.refused:
+            tending.save(tending.ledger.but(lending=pool.ledger.lending))
+        raise
     detail = {"pool": pool.name, "cluster": pool.cluster, "fallback_group": name, "desired": desired}
     context.announcer.announce(Milestone.REPLACEMENT_BOUGHT, detail)
     measure({Metric.ON_DEMAND_BOUGHT: desired - fallback.desired})

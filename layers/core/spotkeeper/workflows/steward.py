@@ -38,6 +38,7 @@ class Steward:
         self.context = context
         self.cluster = cluster
         self.saw_at = 0.0  # when the cluster last answered
+        self.seated = False  # others have left the cluster to this execution
         self.has_deadlines = False
         self._started = context.clock.now()
         self._unrecorded = unrecorded
@@ -147,8 +148,9 @@ class Steward:
             removable = departure and departure.drained_at and departure.cause not in RECLAIMS
             return bool(removable) or not nodes.is_ready(node) or now >= (order.deadline or now + 1)
 
+        self._instances = {}  # a stopped instance can be started again, so no answer is kept
         if now >= self._asked_ec2_at + EC2_SECONDS and (ids := list(filter(may_be_down, {*found, *due}))):
-            self._asked_ec2_at, self._instances = now, {}
+            self._asked_ec2_at = now
             with suppress(AwsError):
                 self._instances = instances.read_instances(ids, tries=1)
 
@@ -191,7 +193,8 @@ class Steward:
         return True
 
     def _mark(self, node: Json, departure: Departure) -> None:
-        first = cordon(self.context, node, departure, intake.settings_of(self.context, departure.pool))
+        settings = intake.settings_of(self.context, departure.pool)
+        first = cordon(self.context, node, departure, settings, fresh=False)
         cordoned_at = departure.cordoned_at or self.context.clock.now()
         marked = self._amend(departure, node=nodes.name_of(node), cordoned_at=cordoned_at, drained_at=None)
         if first:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from spotkeeper.aws import groups, instances
 from spotkeeper.aws.session import AwsError
+from spotkeeper.errors import SpotkeeperError
 from spotkeeper.model.ledger import Loan
 from spotkeeper.names import CLUSTER_TAG, POOL_TAG
 from spotkeeper.policy import loans, needs, review, swap
@@ -99,6 +100,9 @@ def note_replacements(tending: Tending) -> None:
 
 def put_back(tending: Tending) -> None:
     """Desired capacity, the maximum and suspended processes, each as soon as that is safe."""
+    if not tending.pool.managed:
+        _leave_to_owner(tending)
+        return
     if (desired := loans.desired_to_set(tending.pool)) is not None:
         _set_desired(tending, desired)
     for process in swap.processes_to_resume(tending.pool):
@@ -113,6 +117,19 @@ def put_back(tending: Tending) -> None:
         tending.save(tending.ledger.but(ceiling=None, wrote_at=tending.context.clock.now()))
     elif loans.ceiling_is_void(tending.pool):
         tending.save(tending.ledger.but(ceiling=None))
+
+
+def _leave_to_owner(tending: Tending) -> None:
+    """Without the tag IAM lets us put nothing back, so say once what is left."""
+    ledger = tending.ledger
+    left = [f"resume {process}" for process in ledger.paused]
+    left += [f"set the maximum to {ledger.ceiling.was}"] if ledger.ceiling else []
+    left += [f"set desired capacity to {ledger.loan.base}"] if ledger.loan and ledger.loan.owed else []
+    tending.save(ledger.but(loan=None, ceiling=None, paused=()))
+    if left:
+        raise SpotkeeperError(
+            f"{tending.name} lost its managed tag in mid-change; please {' and '.join(left)}"
+        )
 
 
 def _set_desired(tending: Tending, desired: int) -> None:

@@ -15,6 +15,7 @@ from spotkeeper.model.groups import Group, LaunchFailure, Launchpad
 from spotkeeper.model.ledger import Ledger
 from spotkeeper.policy.census import Buyer, Pool
 from spotkeeper.policy.review import review
+from spotkeeper.policy.standing import is_urgent
 from spotkeeper.telemetry import Metric, log, measure
 from spotkeeper.workflows.context import Context
 
@@ -119,7 +120,7 @@ def tend(
         tending = Tending(context, name, ledger, holder)
         tending.told_of_failure = told_of_failure
         try:
-            _work(tending, steps, stay)
+            sound = _work(tending, steps, stay)
         except LeaseHeld:
             log.warning("lease_lost", pool=name)
             return None
@@ -127,7 +128,10 @@ def tend(
         with suppress(AwsError):  # it expires by itself
             context.table.release(name, holder)
         # A notice that came just now found the lease taken, and counts on us.
-        if pool is None or context.clock.now() >= context.until or not _has_news(context, pool):
+        news = pool is not None and _has_news(context, pool)
+        if not news or context.clock.now() >= context.until:
+            if pool and (news or (sound and is_urgent(pool))):
+                context.hand_on(name)
             break
     return pool
 
@@ -144,7 +148,8 @@ def _acquire(context: Context, name: str, holder: str, wait: float) -> Ledger | 
         clock.sleep(1)
 
 
-def _work(tending: Tending, steps: Sequence[Step], stay: Callable[[Pool], bool]) -> None:
+def _work(tending: Tending, steps: Sequence[Step], stay: Callable[[Pool], bool]) -> bool:
+    """False if it gave up over errors, which another execution would only repeat."""
     context, reported, worked_at = tending.context, set[str](), tending.context.clock.now()
     while True:
         errors = _pass(tending, steps)
@@ -156,9 +161,9 @@ def _work(tending: Tending, steps: Sequence[Step], stay: Callable[[Pool], bool])
                 report_error(tending.name, error)
         passing = any(isinstance(error, AwsError) and (error.busy or not error.refused) for error in errors)
         if now >= context.until or now > worked_at + ERROR_SECONDS:
-            return
+            return now <= worked_at + ERROR_SECONDS
         if not (passing or (tending.has_looked and stay(tending.pool))):
-            return
+            return tending.has_looked
         _rest(tending, QUICK_SECONDS if now < tending.changed_at + 5 else SLOW_SECONDS)
 
 

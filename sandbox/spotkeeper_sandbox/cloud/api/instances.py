@@ -106,7 +106,7 @@ def _spot_request(world: World, instance: Instance) -> Json:
     if instance.reclaim_at and instance.alive:
         ends = world.machines.reclaims.get(instance.id, "terminate") == "terminate"
         code, since = (
-            "marked-for-termination" if ends else "marked-for-stop",
+            "instance-terminated-no-capacity" if ends else "marked-for-stop",
             instance.reclaim_at - NOTICE_SECONDS,
         )
     elif instance.ending is Ending.RECLAIM:
