@@ -435,6 +435,9 @@ Resources:
                 - { Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt AdmitFunction.Arn }
                 - !Ref AWS::NoValue
               - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !GetAtt CompensateFunction.Arn
+              - Effect: Allow
                 Action: dynamodb:DeleteItem
                 Resource: !GetAtt StateTable.Arn
               - Effect: Allow
@@ -919,7 +922,7 @@ Resources:
               ["spotkeeper", "SavingsPerHour", "service", "spotkeeper", {"label": "against all on-demand"}]]}},
           {"type": "log", "x": 0, "y": 27, "width": 12, "height": 6, "properties":
             {"title": "Pools that are not at rest", "region": "${AWS::Region}", "view": "table",
-             "query": "SOURCE '${ReconcileLogs}' | filter message = 'pool_standing' | stats latest(state) as now, latest(reason) as why, max(@timestamp) as seen by pool"}},
+             "query": "SOURCE '${ReconcileLogs}' | filter message = 'pool_standing' | stats latest(state) as standing, latest(reason) as why, max(@timestamp) as seen by pool"}},
           {"type": "log", "x": 12, "y": 27, "width": 12, "height": 6, "properties":
             {"title": "Workloads off their spot share", "region": "${AWS::Region}", "view": "table",
              "query": "SOURCE '${ReconcileLogs}' | filter message = 'share_not_met' | stats latest(reason) as why, max(@timestamp) as seen by cluster, workload"}},
