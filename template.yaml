@@ -430,10 +430,12 @@ Resources:
                   - ec2:DescribeSpotInstanceRequests
                   - pricing:GetProducts
                 Resource: "*"
-              - !If
-                - HasWebhook
-                - { Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt AdmitFunction.Arn }
-                - !Ref AWS::NoValue
+              - Sid: AuditTheOtherFunctions
+                Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource:
+                  - !GetAtt CompensateFunction.Arn
+                  - !If [HasWebhook, !GetAtt AdmitFunction.Arn, !Ref AWS::NoValue]
               - Effect: Allow
                 Action: lambda:InvokeFunction
                 Resource: !GetAtt CompensateFunction.Arn
