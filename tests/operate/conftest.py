@@ -2,13 +2,16 @@ import pytest
 
 from spotkeeper.aws import session
 from spotkeeper.workflows import access
+from spotkeeper_sandbox.cloud import Timings
 from spotkeeper_sandbox.sandbox import Sandbox
 from tests.operate.site import Site
 
 
 @pytest.fixture(scope="module")
 def deployed(control_plane):
-    with Sandbox(control_plane, boot=0.5, webhook=True) as sandbox:
+    with Sandbox(
+        control_plane, boot=0.5, webhook=True, timings=Timings(reaction=0.5, health_check=1)
+    ) as sandbox:
         sandbox.lambdas.retry_seconds = 0
         yield sandbox
 
