@@ -92,9 +92,13 @@ def _locate(context: Context, notice: Notice, fresh: bool) -> Home | None:
         return known
     try:
         group = groups.read_group(name, tries=1)
-    except AwsError:
+    except AwsError as error:
         if known:
             return known
+        # Asking again for every stranger in a storm would starve our own pools of the same rate limit.
+        # Should the group have been opted in this very minute, reconcile finds its notice.
+        if error.busy and rosters and not roster:
+            return None
         raise
     if group is None or not (pool := Pool(group, context.clock.now(), roster=roster or Roster())).managed:
         return None
@@ -104,21 +108,22 @@ def _locate(context: Context, notice: Notice, fresh: bool) -> Home | None:
 
 def _ask_aws(context: Context, instance_id: str) -> str:
     """EC2's tags name the pool of an instance in or out of its group. The rest is for when EC2 is busy."""
-    failure = None
     try:
-        for instance in instances.read_instances([instance_id], tries=1).values():
-            if name := instance.tags.get("aws:autoscaling:groupName") or instance.tags.get(POOL_TAG):
-                return name
-    except AwsError as error:
-        failure = error
+        found = instances.read_instances([instance_id], tries=1).get(instance_id)
+    except AwsError:
+        return _on_record(context, instance_id) or groups.group_name_of(instance_id)
+    tags = found.tags if found else {}
+    return tags.get("aws:autoscaling:groupName") or tags.get(POOL_TAG) or _on_record(context, instance_id)
+
+
+def _on_record(context: Context, instance_id: str) -> str:
     with suppress(AwsError):
         if departure := context.table.departures().get(instance_id):
             return departure.pool
-    if failure is None:
-        return ""
-    if name := groups.group_name_of(instance_id):
-        return name
-    raise failure
+        return next(
+            (pool for pool, ledger in context.table.ledgers().items() if instance_id in ledger.spares), ""
+        )
+    return ""
 
 
 def _is_echo(context: Context, notice: Notice) -> bool:

@@ -175,7 +175,7 @@ class Steward:
         elif (order := nodes.order_of(node)) is None and departure.cordoned_at and not departure.forced:
             progress = nodes.progress_of(node)
             self._amend(departure, refused=(progress and progress.reason) or "someone uncordoned the node")
-        elif _must_mark(departure, order):
+        elif _must_mark(departure, order, now):
             self._mark(node, departure)
         elif order:
             self._steer(api, node, departure, order)
@@ -283,7 +283,9 @@ class Steward:
             log.info("uncordoned", cluster=self.cluster, node=nodes.name_of(node), instance_id=instance_id)
 
 
-def _must_mark(departure: Departure, order: Order | None) -> bool:
+def _must_mark(departure: Departure, order: Order | None, now: float) -> bool:
     if order is None or order.origin is not Origin.STACK or not departure.cordoned_at:
         return True
+    if departure.drained_at and departure.deadline is not None and departure.deadline <= now:
+        return False  # word of its death, which changes nothing for an empty node
     return departure.deadline is not None and departure.deadline < (order.deadline or departure.deadline + 1)
