@@ -2,56 +2,76 @@
 
 import math
 
+from spotkeeper.policy.census import DOUBT_SECONDS
+
 DESIRED = "DesiredCapacity"
+ABSOLUTE = ("SetDesiredCapacity", "UpdateAutoScalingGroup")
+SWAP_SECONDS = 1  # calls this close together are one swap
 
 
 class Owner:
     """Each size must end as its owner last set it.
 
     Auto Scaling has no compare-and-set, so two writes of an owner cannot be honoured by any program:
-    one that our own call follows before a read could show it, and one of exactly our passing value.
+    one that meets a call of ours with no read in between, and one of exactly our passing value.
     After those alone, the values that the race can leave are accepted too.
     """
 
     def __init__(self, sizes):
         self.sizes = dict(sizes)
-        self.victims = 0  # nodes that the group may end because its owner made it smaller
+        self._victims = 0  # nodes that the group may end because its owner made it smaller
+        self._last_cut = 0
+        self._decrement = (-math.inf, 0)
         self._wrote_at = dict.fromkeys(sizes, -math.inf)
         self._earlier = {key: set() for key in sizes}
         self._raced = {key: set() for key in sizes}
-        self._passing = {key: set() for key in sizes}
+        self._passing = {key: {} for key in sizes}  # our passing values, and what each stands for
         self._unseen_change = 0
 
     def allows(self, edit):
         low, high, desired = (self.sizes | edit).values()
         return low <= high and (DESIRED not in edit or low <= desired <= high)
 
-    def wrote(self, edit, before, after, now):
-        self.victims += max(0, before[DESIRED] - after[DESIRED])
+    def asked_for_scale_in(self):
+        """Called for each node that the group ends. What our own decrement adds to a cut is our doing."""
+        self._victims -= 1
+        return self._victims >= min(self._last_cut, max(0, -self._unseen_change))
+
+    def wrote(self, edit, before, after, now, seen_until):
         low, high, desired = (self.sizes | edit).values()
         wanted = dict(zip(self.sizes, (low, high, min(max(desired, low), high)), strict=True))
         for key, value in wanted.items():
             if key in edit or before[key] != after[key]:
                 self._earlier[key] = {self.sizes[key], *self._raced[key]}
-                hidden = after[key] in self._passing[key]
-                self._raced[key] = set(self._earlier[key]) if hidden else set()
+                self._raced[key] = set(self._passing[key].get(after[key], ()))
                 self._wrote_at[key] = now
-                self._unseen_change *= key != DESIRED
+                if key == DESIRED:
+                    self._resized(before[key], after[key], now, seen_until)
             self.sizes[key] = value
 
-    def we_wrote(self, operation, before, after, seen_until):
+    def _resized(self, before, after, now, seen_until):
+        self._unseen_change, self._last_cut = 0, max(0, before - after)
+        self._victims += self._last_cut
+        at, count = self._decrement
+        if seen_until < at and now < at + DOUBT_SECONDS:  # it looks as if it came just before that call
+            self._raced[DESIRED] |= set(range(after, after + count + 1))
+
+    def we_wrote(self, operation, before, after, now, seen_until):
+        if after[DESIRED] < before[DESIRED] and operation not in ABSOLUTE:
+            self._decrement = (now, before[DESIRED] - after[DESIRED])
         for key in self.sizes:
             if before[key] == after[key]:
                 continue
-            self._passing[key] = {after[key]} - {self.sizes[key]}
+            away = after[key] != self.sizes[key]
+            self._passing[key] = {after[key]: {self.sizes[key], *self._raced[key]}} if away else {}
             if seen_until > self._wrote_at[key]:
                 continue
-            if operation in ("SetDesiredCapacity", "UpdateAutoScalingGroup"):
+            if operation in ABSOLUTE:
                 self._raced[key] |= {after[key], *self._earlier[key]}
             else:  # a whole swap nets to zero, and is no excuse
                 self._unseen_change += after[key] - before[key]
                 if self._unseen_change:
-                    self._passing[key] |= {size + self._unseen_change for size in self._earlier[key]}
+                    self._passing[key] |= {size + self._unseen_change: {size} for size in self._earlier[key]}
 
     def accepts(self, key, value):
         shifted = self.sizes[key] + (self._unseen_change if key == DESIRED else 0)
@@ -59,20 +79,18 @@ class Owner:
 
 
 class Zones:
-    """Whether the zones are more uneven than they were before a call of ours."""
+    """Whether the zones are more uneven than we found them."""
 
     def __init__(self):
-        self._found = None
+        self.upset_by_us = False
+        self._found = 1
+        self._called_at = -math.inf
 
-    def we_changed(self, before, after):
-        if self._found is None and after > max(1, before):
+    def we_changed(self, before, after, now):
+        if not self.upset_by_us and now > self._called_at + SWAP_SECONDS:
             self._found = max(1, before)
-        self.observe(after)
+        self._called_at = now
+        self.upset_by_us = after > self._found and (self.upset_by_us or after > before)
 
     def observe(self, spread):
-        if self._found is not None and spread <= self._found:
-            self._found = None
-
-    @property
-    def upset_by_us(self):
-        return self._found is not None
+        self.upset_by_us &= spread > self._found

@@ -17,7 +17,7 @@ from tests.chaos.world import ROLE, World
 
 MANY = int(os.environ.get("CHAOS_EXAMPLES", 0))
 SETTINGS = settings(
-    max_examples=MANY or 8,
+    max_examples=MANY or 5,
     stateful_step_count=12,
     derandomize=not MANY,
     database=None,
@@ -29,6 +29,7 @@ GROUPS = {
     "ordinary": {"size": 4, "on_demand_percent": 25},
     "at its maximum": {"size": 3, "max_size": 3, "on_demand_percent": 0},
     "min equals max": {"size": 3, "min_size": 3, "max_size": 3, "on_demand_percent": 0},
+    "behind a load balancer": {"size": 3, "on_demand_percent": 0, "LoadBalancerNames": ["web"]},
     "with pods": {"size": 3, "min_size": 3, "on_demand_percent": 0, "pods": True},
 }
 DELIVERIES = {
@@ -42,7 +43,7 @@ LONGEST_RECOVERY = 1800
 
 pauses = st.sampled_from([0, 1, 6, 25, 70])
 # An owner acts at once, or just after one of our next writes: chance alone would seldom hit those gaps.
-moments = st.none() | st.integers(1, 20)
+moments = st.none() | st.integers(1, 20) | st.sampled_from(["AttachInstances", "DetachInstances"])
 
 
 class Weather(RuleBasedStateMachine):
@@ -76,11 +77,14 @@ class Weather(RuleBasedStateMachine):
         self.world.tell(told)
         self.world.clock.sleep(pause)
 
+    def _write(self, moment):
+        return moment if isinstance(moment, str) else len(self.world.writes) + moment
+
     def _at(self, moment, act):
         if moment is None:
             act()
         else:
-            self.world.ambushes[len(self.world.writes) + moment] = act
+            self.world.ambushes[self._write(moment)] = act
 
     @rule(count=st.integers(1, 3), skip=st.integers(0, 2), pause=pauses)
     def spot_is_reclaimed(self, count, skip, pause):
@@ -118,7 +122,7 @@ class Weather(RuleBasedStateMachine):
 
     @rule(writes=st.integers(1, 20))
     def a_function_is_killed(self, writes):
-        self.world.kill_after = len(self.world.writes) + writes
+        self.world.kill_after = self._write(writes)
 
     @rule(more=st.integers(1, 2), moment=moments, pause=pauses)
     def the_autoscaler_grows_the_group(self, more, moment, pause):

@@ -12,3 +12,12 @@ def test_a_maximum_lowered_in_mid_swap_does_not_become_the_groups_size(table, cl
         world.sleep_through_runs(3, since=world.killed_at)
         world.verify(world.unrest())
         assert world.sizes() == {"MinSize": 1, "MaxSize": 5, "DesiredCapacity": 3}
+
+
+def test_a_size_written_between_attach_and_detach_costs_no_node(table, cluster):
+    with World(table, cluster, size=3, on_demand_percent=0) as world:
+        world.ambushes["AttachInstances"] = lambda: world.edit(DesiredCapacity=3)
+        world.cloud.interrupt([world.spot_members()[0].id])
+        world.sleep_through_runs(3, since=world.clock.now())
+        world.verify(world.unrest())
+        assert (world.ambushes, world.sizes()["DesiredCapacity"]) == ({}, 3)

@@ -60,7 +60,7 @@ class World(ExitStack):
         self.wrongs = []
         self.writes = []
         self.kill_after = None  # so many writes, or a write of that name
-        self.ambushes = {}  # what happens right after the write of that number
+        self.ambushes = {}  # what happens right after the write of that number or name
         self.killed_at = None
         self.bought_at = START
         self.delays = lambda event: [0.2]  # one for each time that an event is delivered
@@ -170,8 +170,10 @@ class World(ExitStack):
             outcome = f" ({str(error) or 'no reply'})"
             raise
         finally:
-            self.owner.we_wrote(operation, sizes, self.sizes(), self._seen_until.get(process, START))
-            self._zones.we_changed(spread, self._zone_spread())
+            self.owner.we_wrote(
+                operation, sizes, self.sizes(), self.clock.now(), self._seen_until.get(process, START)
+            )
+            self._zones.we_changed(spread, self._zone_spread(), self.clock.now())
             bought = [f"{each.id} {each.market} {each.zone}" for each in self.cloud.instances()[known:]]
             self.bought_at = self.clock.now() if bought else self.bought_at
             shown = (
@@ -185,7 +187,7 @@ class World(ExitStack):
 
     def wrote(self, process, what):
         self.writes.append(f"{process.name}: {what}")
-        if ambush := self.ambushes.pop(len(self.writes), None):
+        if ambush := self.ambushes.pop(len(self.writes), None) or self.ambushes.pop(what, None):
             self._start("world", ambush)
         if self.kill_after in (len(self.writes), what):
             self.tell(f"KILLED after {what}")
@@ -224,8 +226,7 @@ class World(ExitStack):
         served = self.cluster.kill_node(instance.id) if node else []
         self.node_reads = {}
         rebalanced = instance.ending is Ending.ZONE_REBALANCE and self._zones.upset_by_us
-        self.owner.victims -= instance.ending is Ending.SCALE_IN
-        shed = instance.ending is Ending.SCALE_IN and self.owner.victims < 0
+        shed = instance.ending is Ending.SCALE_IN and not self.owner.asked_for_scale_in()
         ours = instance.ended_by == ROLE or rebalanced or shed
         drained = node and node["spec"].get("unschedulable") and not served
         if ours and node and not drained and instance.reclaim_at is None:
@@ -253,7 +254,13 @@ class World(ExitStack):
                 self.cloud.call(
                     "autoscaling", "UpdateAutoScalingGroup", {"AutoScalingGroupName": POOL, **sizes}
                 )
-                self.owner.wrote(sizes, before, self.sizes(), self.clock.now())
+                self.owner.wrote(
+                    sizes,
+                    before,
+                    self.sizes(),
+                    self.clock.now(),
+                    max(self._seen_until.values(), default=START),
+                )
                 self.tell(f"the owner sets {sizes}: {self._picture()}")
 
     def tag(self, setting, value):

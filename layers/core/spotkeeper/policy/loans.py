@@ -38,7 +38,13 @@ def without_doubt(loan: Loan) -> Loan:
 
 def closed_if_repaid(ledger: Ledger) -> Ledger:
     loan = ledger.loan
-    return ledger.but(loan=None) if loan and not (loan.owed or loan.in_doubt or loan.lowered) else ledger
+    is_open = loan and (loan.owed or loan.in_doubt or loan.lowered or _unconfirmed(ledger, loan))
+    return ledger if is_open else ledger.but(loan=None)
+
+
+def _unconfirmed(ledger: Ledger, loan: Loan) -> int:
+    """The removals of our last swap, until a read has shown what they did to desired capacity."""
+    return sum(at == loan.at for at in ledger.removed.values())
 
 
 def account(pool: Pool) -> Ledger:
@@ -67,16 +73,27 @@ def account(pool: Pool) -> Ledger:
     lowest, highest = (_within_limits(group, size) for size in (certain - maybe_left, certain + maybe_joined))
     explained = lowest <= group.desired <= highest or group.desired == loan.setting
 
+    owners = _owners_size(pool, loan, _unconfirmed(ledger, loan) + len(ours))
     ledger = ledger.but(loan=None)
     if joined:
         ledger = after_attach(ledger, joined, pool.now)
     if ours:
         ledger = after_removal(ledger, ours, True, pool.now)
-    base = _within_limits(group, loan.base) if explained else group.desired
+    base = _within_limits(group, loan.base) if explained else owners
     settled = without_doubt(loan).but(
-        base=base, owed=group.desired - base, lowered=loan.lowered and explained
+        base=base, at=0, owed=group.desired - base, lowered=loan.lowered and explained
     )
     return closed_if_repaid(ledger.but(loan=settled))
+
+
+def _owners_size(pool: Pool, loan: Loan, removals: int) -> int:
+    """A size that was set just before our removal has had our decrement taken off it.
+
+    That cannot be told from a smaller size set just after, so take the reading that costs no node.
+    """
+    desired = pool.group.desired
+    raced = removals if pool.now < loan.at + DOUBT_SECONDS else 0
+    return _within_limits(pool.group, max(desired, min(desired + raced, len(pool.members))))
 
 
 def _within_limits(group: Group, size: int) -> int:
@@ -103,7 +120,7 @@ def desired_to_set(pool: Pool) -> int | None:
     if loan.lowered and members > desired:
         wanted = min(members, pool.group.max_size)
     elif loan.owed < 0:
-        wanted = desired if pool.waiting else min(loan.base, pool.group.max_size)
+        wanted = min(max(desired, members) if pool.waiting else loan.base, loan.base, pool.group.max_size)
     else:
         wanted = min(desired, max(loan.base + len(repaying(pool)), members))
     return wanted if wanted != desired else None
