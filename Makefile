@@ -52,3 +52,6 @@ $(SAM): | $(PYTHON)
 
 cluster/spotpool.yaml: layers/core/spotkeeper/settings.py layers/core/spotkeeper/kube/spotpools.py | install
 	$(BIN)/python scripts/spotpool_definition.py > $@
+
+docs/demo.svg: | install
+	$(BIN)/python scripts/demo_picture.py

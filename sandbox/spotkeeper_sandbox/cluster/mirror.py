@@ -37,7 +37,7 @@ class Mirror:
 
     def _follow(self, version: str) -> None:
         while not self._closed.is_set():
-            with suppress(urllib3.exceptions.HTTPError):
+            with suppress(urllib3.exceptions.HTTPError, ValueError):  # a stream may end in mid-line
                 self._watch(version or self._list())
             version = ""
             self._closed.wait(0.1)

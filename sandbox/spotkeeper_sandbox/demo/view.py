@@ -27,8 +27,7 @@ _SETTING = (
 )
 
 
-def show() -> story.Outcome:
-    console = Console(highlight=False, markup=False)
+def show(console: Console) -> story.Outcome:
     console.print("spotkeeper demo", style="bold")
     console.print(_SETTING, style="dim")
     outcome = story.play(partial(_following, console))
