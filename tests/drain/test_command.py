@@ -43,6 +43,7 @@ def test_a_forced_drain_reports_in_json_and_can_be_undone(site, cluster):
     report = json.loads(drain(cluster, "doomed", "--deadline", "120", "--output", "json").stdout)
     assert (report["emptied"], report["phase"], report["steps"][0]["kind"]) == (True, "drained", "cordoned")
     assert nodes.marked_nodes(site.api) == []
+    assert cluster.node("doomed")["spec"] == {"unschedulable": True, "taints": [nodes.TAINT]}
     assert drain(cluster, "doomed", "--undo").returncode == 0
     after = cluster.node("doomed")
     assert (after["spec"], after["metadata"]["labels"]) == ({}, before["metadata"]["labels"])

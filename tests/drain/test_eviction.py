@@ -38,7 +38,8 @@ def held(app, **pods):
 
 
 def test_a_budget_holds_a_pod_until_its_last_call_and_a_long_grace_is_cut(site, cluster):
-    site.deploy(*held("short"), *held("long", grace=300), *held("none", grace=0))
+    site.deploy(*held("short"), *held("long", grace=300), *held("none", grace=0), *held("slow"))
+    pods.delete(site.api, Pod.parse(cluster.pods("app=slow")[0]), grace=600)
     with site.engine():
         site.mark(order := last_call_in(1.5))
         calls = [site.hears("last-call", app) for app in ("long", "short")]
@@ -47,6 +48,7 @@ def test_a_budget_holds_a_pod_until_its_last_call_and_a_long_grace_is_cut(site, 
     assert graces(cluster)["short"] == 30
     assert 25 < graces(cluster)["long"] <= 33
     assert "none" not in graces(cluster)
+    assert (graces(cluster)["slow"] <= 30, len(site.told("evicted", "slow", "outlast"))) == (True, 1)
 
 
 def test_past_the_deadline_pods_still_get_a_second_and_the_drain_is_overdue(site, cluster):
@@ -251,6 +253,7 @@ def test_what_forbids_a_voluntary_drain_is_found_before_any_pod_is_touched(site,
 
 
 def test_pods_that_will_not_go_delay_no_other(site, cluster):
+    """The policy's refusal has the status of a wrong UID, and quotes a name with those letters in it."""
     stuck = template("stuck")
     stuck["metadata"]["finalizers"] = ["example.com/hold"]
     policy = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "guard"}}
@@ -258,10 +261,10 @@ def test_pods_that_will_not_go_delay_no_other(site, cluster):
     guard = {
         "matchConstraints": {"resourceRules": [rule | {"resources": ["pods", "pods/eviction"]}]},
         "validations": [
-            {"expression": "!request.name.startsWith('guarded') || request.userInfo.username != 'member'"}
+            {"expression": "!request.name.startsWith('squid') || request.userInfo.username != 'member'"}
         ],
     }
-    site.deploy(stateful_set("stuck", 1, stuck), deployment("guarded"), deployment("web"))
+    site.deploy(stateful_set("stuck", 1, stuck), deployment("squid"), deployment("web"))
     cluster.apply(
         policy | {"kind": "ValidatingAdmissionPolicy", "spec": guard},
         policy
@@ -270,7 +273,7 @@ def test_pods_that_will_not_go_delay_no_other(site, cluster):
             "spec": {"policyName": "guard", "validationActions": ["Deny"]},
         },
     )
-    path = "/api/v1/namespaces/default/pods/" + cluster.pods("app=guarded")[0]["metadata"]["name"]
+    path = "/api/v1/namespaces/default/pods/" + cluster.pods("app=squid")[0]["metadata"]["name"]
 
     def in_force():
         try:
@@ -281,9 +284,9 @@ def test_pods_that_will_not_go_delay_no_other(site, cluster):
     until(in_force)
     with site.engine():
         site.mark(last_call_in(2))
-        site.hears("gone", "guarded")
-    assert site.told("error", "guarded", "denied")
-    assert site.when(site.hears("gone", "web")) < site.when(site.hears("last-call", "guarded"))
+        site.hears("gone", "squid")
+    assert site.told("error", "squid", "denied")
+    assert site.when(site.hears("gone", "web")) < site.when(site.hears("last-call", "squid"))
 
 
 def test_a_pod_that_is_not_ready_is_evicted_without_waiting_for_a_successor(site, cluster):

@@ -9,14 +9,18 @@ from copy import copy
 
 import pytest
 
+from spotkeeper.kube import nodes
+from spotkeeper.kube.client import ClusterError
 from spotkeeper.kube.lease import Lease
-from spotkeeper.model.orders import Relief
+from spotkeeper.model.orders import Phase, Relief
+from spotkeeper.names import ORDER_ANNOTATION
+from spotkeeper.workflows.drain import drain_node
 from spotkeeper.workflows.draining.election import LEASE
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import budget, deployment, pod, stateful_set, template
 from spotkeeper_sandbox.waiting import until
 from tests.drain.proxy import proxied
-from tests.drain.site import forced, last_call_in
+from tests.drain.site import forced, last_call_in, voluntary
 
 
 def test_a_lease_has_one_holder_until_it_is_released(site):
@@ -116,6 +120,33 @@ def test_an_eviction_that_hangs_delays_neither_another_pod_nor_its_own_last_call
         site.hears("last-call", "hung", "not answered")
         answer.set()
         site.reaches()
+
+
+def test_a_pod_that_cannot_be_given_back_strands_no_other(site, cluster):
+    site.deploy(deployment("guarded"), deployment("web"), spare=False)
+    with site.engine():
+        site.mark(forced())
+        site.hears("released", count=2)
+    refusing = proxied(site.api, lambda _, path: 403 if "/guarded" in path else None)
+    with refusing as (api, _), pytest.raises(ClusterError, match="403"):
+        nodes.undo(api, cluster.node("doomed"))
+    assert [pod["metadata"]["labels"]["app"] for pod in site.released()] == ["guarded"]
+
+
+def test_the_command_gives_pods_back_itself_when_whoever_lifted_the_order_did_not(site, cluster):
+    def lift(step):
+        if step.kind == "released":
+            cluster.api.patch("/api/v1/nodes/doomed", {"metadata": {"annotations": {ORDER_ANNOTATION: None}}})
+
+    failures = iter([500])  # the engine's own one try
+
+    def spoil(method, path):
+        return next(failures, None) if method == "PATCH" and "/pods/" in path and site.released() else None
+
+    site.deploy(deployment("web"), spare=False)
+    with proxied(site.api, spoil) as (api, _):
+        assert drain_node(api, "doomed", voluntary(), lift).phase is Phase.REFUSED
+    assert site.released() == []
 
 
 def test_a_token_that_has_expired_is_replaced_by_the_next(site, cluster):

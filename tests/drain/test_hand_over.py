@@ -8,7 +8,6 @@ from spotkeeper.kube.client import ClusterError
 from spotkeeper.model.orders import Phase, Relief
 from spotkeeper.model.pods import Pod
 from spotkeeper.model.workloads import Deployment, ReplicaSet
-from spotkeeper.workflows.drain import hand_over_obstacle
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import budget, deployment, replica_set, service, template
 from spotkeeper_sandbox.waiting import until
@@ -104,8 +103,6 @@ def test_what_must_not_run_twice_or_lose_its_label_is_evicted_instead(site, clus
         | {"metadata": {"name": "greedy"}},
     )
     # The Deployment would adopt that ReplicaSet only by its own labels, and it has none.
-    assert hand_over_obstacle(site.api, Pod.parse(cluster.pods("app=plain")[0])) is None
-    assert "no surge" in hand_over_obstacle(site.api, Pod.parse(cluster.pods("app=recreate")[0]))
     site.drain(forced())
     assert [step.pod.split("-")[0] for step in site.told("released")] == ["default/plain"]
     for app, reason in {

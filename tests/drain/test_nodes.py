@@ -88,6 +88,23 @@ def test_an_uncordon_cancels_a_voluntary_drain(site, cluster):
     assert (cluster.node("doomed")["spec"], site.released()) == ({}, [])
 
 
+def test_the_order_of_a_killed_command_is_void_once_it_has_lapsed_or_was_uncordoned(site, cluster):
+    site.deploy(stateful_set("db"), spare=False)
+    site.mark(forced(-60).but(origin=Origin.CLI))
+    site.mark(voluntary())
+    assert not nodes.order_of(cluster.node("doomed")).forced
+    nodes.undo(site.api, cluster.node("doomed"))
+
+    site.mark(forced().but(origin=Origin.CLI))
+    cluster.api.patch("/api/v1/nodes/doomed", {"spec": {"unschedulable": None}})
+    site.mark(voluntary())
+    assert not nodes.order_of(cluster.node("doomed")).forced
+    nodes.undo(site.api, cluster.node("doomed"))
+
+    assert "outlived" in site.drain(forced(-60).but(origin=Origin.CLI), Phase.REFUSED).reason
+    assert (cluster.node("doomed")["spec"], site.told("last-call")) == ({}, [])
+
+
 def test_a_mangled_order_on_one_node_stops_no_other_drain(site, cluster):
     site.deploy(deployment("web"))
     cluster.add_node("mangled", pods=0)

@@ -14,7 +14,7 @@ from spotkeeper.model.pods import HASH_LABEL, RELEASED, Owner, Pod, Release
 from spotkeeper.model.scheduling import Host, Needs, pod_total, thousandths
 from spotkeeper.model.selectors import Index, Requirement, Selector
 from spotkeeper.model.workloads import Budget, Deployment, Namespace, ReplicaSet, Service, Workload
-from spotkeeper.policy import verdicts
+from spotkeeper.policy import last_calls, verdicts
 from spotkeeper.policy.draining import plan
 from spotkeeper.policy.room import Fit, Room
 
@@ -30,9 +30,10 @@ class World:
     owned: list = field(default_factory=list)
     budgets: list = field(default_factory=list)
     nodes: dict = field(default_factory=dict)
+    services: list = field(default_factory=list)
 
     def namespace(self, name):
-        return Namespace(budgets=Index(self.budgets))
+        return Namespace(Index(self.services), Index(self.budgets))
 
     def workload(self, pod):
         replica_set = ReplicaSet("web", "rs", self.replicas, "web")
@@ -126,6 +127,31 @@ def test_voluntary_drains_together_stay_within_max_surge_and_delete_nothing(scen
     new = doing(decisions, Act.RELEASE)
     assert not new or len(new) + sum(bool(pod.release) for pod in pods) <= world.max_surge
     assert not doing(decisions, Act.DELETE, Act.LAST_CALL)
+
+
+@quick
+@given(scenes())
+def test_no_serving_pod_is_evicted_with_nowhere_to_go_whatever_its_budget_allows(scene):
+    world, _, decisions = scene
+    evicted = [pod for pod in doing(decisions, Act.EVICT) if pod.serving and not pod.release]
+    assert 1000 * len(evicted) <= world.nodes["safe"].allocatable["pods"]
+
+
+def test_processes_that_each_guard_one_node_keep_one_pod_of_a_service_between_them():
+    order = Order(cause="test", origin=Origin.AGENT, deadline=NOW + 120)
+    pods = [replace(replica(number, node, ready=True), grace=300) for number, node in enumerate("ab")]
+    world = World(owned=pods, services=[Service("web", Selector())])
+    marked = [("a", order), ("b", order)]
+    calls = [last_calls.schedule([Tenant(pod, order)], world, marked)[0].last_call for pod in pods]
+    assert sorted(call > NOW for call in calls) == [False, True]
+
+
+def test_a_node_that_reports_no_readiness_is_room_as_it_is_for_the_scheduler():
+    def is_open(*statuses):
+        status = {"conditions": [{"type": "Ready", "status": each} for each in statuses]}
+        return Host.parse({"metadata": {"name": "n", "creationTimestamp": None}, "status": status}).open
+
+    assert [is_open(), is_open("True"), is_open("False"), is_open("Unknown")] == [True, True, False, False]
 
 
 @quick

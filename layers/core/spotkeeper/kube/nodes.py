@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from spotkeeper.kube.client import Api, ClusterError, Patch
 from spotkeeper.model.base import Json, Value
-from spotkeeper.model.orders import Order, Phase, Progress
+from spotkeeper.model.orders import Order, Origin, Phase, Progress
 from spotkeeper.names import DRAINING, INSTANCE_ID_LABEL, ORDER_ANNOTATION, PREFIX, PROGRESS_ANNOTATION
 
 NODES = "/api/v1/nodes"
@@ -82,16 +82,17 @@ def mark(api: Api, node: Json, order: Order) -> bool:
     """Cordon the node and order its drain. True for the one call that found it unmarked."""
 
     def change(node: Json) -> Json | None:
-        standing = order_of(node)
+        standing, cordoned = order_of(node), node["spec"].get("unschedulable", False)
+        if standing and standing.origin is Origin.CLI and (standing.lapsed(time.time()) or not cordoned):
+            standing = None  # void, though no engine has run to lift it
         merged = standing.merged(order) if standing else order.but(since=time.time())
-        cordoned = node["spec"].get("unschedulable", False)
         # A person's uncordon cancels a voluntary drain, and repeating the order must not hide it.
         if merged == standing and (not merged.forced or (cordoned and _has_taint(node, TAINT))):
             return None
         notes: Json = {ORDER_ANNOTATION: merged.model_dump_json(exclude_defaults=True)}
         if standing is None:
             notes[PROGRESS_ANNOTATION] = None
-        if not _has_taint(node, TAINT) and standing is None:
+        if standing is None and not (cordoned and _has_taint(node, TAINT)):
             notes[FOUND_CORDONED_ANNOTATION] = "true" if cordoned else None
         return {
             "metadata": {"labels": {DRAINING: "true"}, "annotations": notes},
@@ -149,19 +150,15 @@ def undo(api: Api, node: Json, uncordon: bool = False) -> None:
 def conclude(api: Api, node: Json, outcome: Progress | None) -> bool:
     """End the order that `node` shows, unless another has replaced it, and leave the outcome to be read.
 
-    A refused or cancelled (None) drain is undone. A finished one leaves the cordon, as `kubectl drain`
-    does, so that `kubectl uncordon` is all it takes to use the node again.
+    A refused or cancelled (None) drain is undone. A finished voluntary one leaves only the cordon, as
+    `kubectl drain` does. A machine that is to die also keeps its taint, and stays out of load balancers.
     """
     order = order_of(node)
     finished = outcome is not None and outcome.phase is not Phase.REFUSED
     dying = finished and order is not None and order.forced
 
     def change(node: Json) -> Json | None:
-        return (
-            _lifted(node, outcome, keep_cordon=finished, keep_unrouted=dying)
-            if order_of(node) == order
-            else None
-        )
+        return _lifted(node, outcome, keep_cordon=finished, dying=dying) if order_of(node) == order else None
 
     before, after = _update(api, node, change)
     if order_of(before) != order:
@@ -228,18 +225,18 @@ def _update(api: Api, node: Json, change: Callable[[Json], Json | None]) -> tupl
 
 
 def _lifted(
-    node: Json, outcome: Progress | None, keep_cordon: bool = False, keep_unrouted: bool = False
+    node: Json, outcome: Progress | None, keep_cordon: bool = False, dying: bool = False
 ) -> Json | None:
     labels, notes = (node["metadata"].get(field, {}) for field in ("labels", "annotations"))
     our_labels = [DRAINING] if DRAINING in labels else []
-    if labels.get(UNROUTED_LABEL) == OURS and not keep_unrouted:
+    if labels.get(UNROUTED_LABEL) == OURS and not dying:
         our_labels.append(UNROUTED_LABEL)
     our_notes: Json = dict.fromkeys(
         notes.keys() & {ORDER_ANNOTATION, PROGRESS_ANNOTATION, FOUND_CORDONED_ANNOTATION}
     )
     if outcome:
         our_notes[PROGRESS_ANNOTATION] = outcome.model_dump_json()
-    spec: Json = {"taints": _taints_but(node, TAINT)} if _has_taint(node, TAINT) else {}
+    spec: Json = {"taints": _taints_but(node, TAINT)} if _has_taint(node, TAINT) and not dying else {}
     if ORDER_ANNOTATION in notes and FOUND_CORDONED_ANNOTATION not in notes and not keep_cordon:
         spec["unschedulable"] = None
     if not (our_labels or our_notes or spec):

@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 
 from spotkeeper.kube.client import CACHED, Api, ClusterError, Patch
 from spotkeeper.model.base import Json
@@ -53,7 +54,7 @@ def give_back(api: Api, pod: Pod, failure: str | None = None) -> Json | None:
     if pod.release is None:
         return None
     controller = {"name": pod.release.replica_set, "uid": pod.release.replica_set_uid, "controller": True}
-    with _unless_gone():
+    with _unless_gone(pod):
         return _patch(
             api,
             pod,
@@ -69,12 +70,15 @@ def give_back(api: Api, pod: Pod, failure: str | None = None) -> Json | None:
 
 def restore_pods(api: Api, node_name: str) -> None:
     """Leave no trace of a drain on the pods that are still on the node."""
-    for pod in pods_on(api, node_name):
+
+    def restore(pod: Pod) -> None:
         if pod.release and pod.live:
             give_back(api, pod)
         elif NO_HAND_OVER_ANNOTATION in pod.annotations:
-            with _unless_gone():
+            with _unless_gone(pod):
                 _patch(api, pod, annotations={NO_HAND_OVER_ANNOTATION: None})
+
+    _to_each(pods_on(api, node_name), restore)
 
 
 def recover_strays(api: Api) -> list[str]:
@@ -85,7 +89,9 @@ def recover_strays(api: Api) -> list[str]:
     ordered = {
         n for n, node in nodes.items() if node and ORDER_ANNOTATION in node["metadata"].get("annotations", {})
     }
-    return [str(pod) for pod in due if pod.node not in ordered and give_back(api, pod)]
+    strays = [pod for pod in due if pod.node not in ordered]
+    _to_each(strays, partial(give_back, api))
+    return list(map(str, strays))
 
 
 def evict(api: Api, pod: Pod, grace: int | None = None) -> None:
@@ -97,7 +103,7 @@ def evict(api: Api, pod: Pod, grace: int | None = None) -> None:
         "deleteOptions": _delete_options(pod, grace),
     }
     try:
-        with _unless_gone():
+        with _unless_gone(pod):
             api.create(f"{_path(pod)}/eviction", eviction)
     except ClusterError as error:
         # The server's own flow control answers 429 too, but names no cause.
@@ -108,17 +114,32 @@ def evict(api: Api, pod: Pod, grace: int | None = None) -> None:
 
 
 def delete(api: Api, pod: Pod, grace: int | None = None) -> None:
-    with _unless_gone():
+    with _unless_gone(pod):
         api.delete(_path(pod), _delete_options(pod, grace))
 
 
+def _to_each(pods: Iterable[Pod], write: Callable[[Pod], object]) -> None:
+    """A refusal is raised last, so that one pod which a policy guards strands no other."""
+    refusal = None
+    for pod in pods:
+        try:
+            write(pod)
+        except ClusterError as error:
+            if error.status == 0:
+                raise
+            refusal = error
+    if refusal:
+        raise refusal
+
+
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def _unless_gone(pod: Pod) -> Iterator[None]:
     """A pod that is gone, or whose name another pod has taken, needs nothing more."""
     try:
         yield
     except ClusterError as error:
-        replaced = error.status in (409, 422) and "uid" in str(error).lower()
+        # A failed precondition quotes the UID. Conflicts and admission policies answer 409 and 422 too.
+        replaced = error.status in (409, 422) and pod.uid in str(error)
         if error.status != 404 and not replaced:
             raise
 

@@ -23,6 +23,7 @@ class Tenant:
     releasing: bool = False
     evicting: bool = False  # asked for, and not answered yet
     stopping: bool = False
+    hurried: bool = False  # we have cut its grace to the time left
     gone: bool = False  # only just: its successor may not be in any count yet
     generation: int = 0  # how many pods of its owner came to this node in a row, each after we stopped one
     seen_at: float = 0
@@ -50,7 +51,7 @@ class Act(StrEnum):
     RELEASE = "release"
     GIVE_BACK = "give-back"
     EVICT = "evict"
-    DELETE = "delete"  # a released pod that its ReplicaSet would have deleted
+    DELETE = "delete"  # one that its ReplicaSet would have deleted, or that is shutting down too slowly
     LAST_CALL = "last-call"
 
 

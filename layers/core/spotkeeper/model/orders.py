@@ -7,6 +7,8 @@ from enum import StrEnum
 
 from spotkeeper.model.base import Value
 
+LAPSE_SECONDS = 30  # well beyond the time that the command itself goes on after its deadline
+
 
 class Origin(StrEnum):
     STACK = "stack"
@@ -38,6 +40,10 @@ class Order(Value):
     @property
     def forced(self) -> bool:
         return self.deadline is not None
+
+    def lapsed(self, now: float) -> bool:
+        """Left by a command that was killed. Obeyed now, it would give each pod of a live node 1 s."""
+        return self.origin is Origin.CLI and self.deadline is not None and now > self.deadline + LAPSE_SECONDS
 
     def merged(self, new: "Order") -> "Order":
         """This order once `new` has arrived for the same node."""

@@ -112,7 +112,8 @@ class Host:
                 for taint in spec.get("taints", ())
                 if taint["effect"] != "PreferNoSchedule"
             ),
-            open=condition(raw, "Ready").get("status") == "True" and not spec.get("unschedulable"),
+            # The scheduler reads no condition. A node that has yet to report carries the not-ready taint.
+            open=condition(raw, "Ready").get("status", "True") == "True" and not spec.get("unschedulable"),
             created=moment(meta["creationTimestamp"]) or 0,
         )
 

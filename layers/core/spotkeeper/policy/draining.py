@@ -80,6 +80,7 @@ class _Pass:
                 decision.wait("the drain is on hold")
             else:
                 self._move(decision, facts)
+            last_calls.hurry(decision, self._now)
             last_calls.enforce(decision, self._now)
             if facts and decision.act:
                 self._book(decision, facts)
@@ -205,10 +206,8 @@ class _Pass:
         pod, order = decision.tenant.pod, decision.tenant.order
         decision.verdict = Verdict.EVICT
         hindrance = self._hindrance(decision)
-        # With no node on its way, waiting helps neither a pod that serves nobody nor a drain with no
-        # deadline, where a budget says how many pods may be down.
-        expendable = not pod.serving or (not order.forced and decision.budget is not None)
-        needs_room = pod.owner is not None and not (order.relief is Relief.NONE and expendable)
+        # With no node on its way, a pod that serves nobody gains nothing by waiting.
+        needs_room = pod.owner is not None and (pod.serving or order.relief is not Relief.NONE)
         if needs_room and (not hindrance or (order.keep_unplaced and self._now >= decision.last_call)):
             fit = self._room.take(pod, facts.needs)
             if fit is not Fit.YES:

@@ -1,10 +1,10 @@
 """The part of a drain that needs no lease: each pod's last call, and who is past it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 
 from spotkeeper.model.drains import Act, Decision, Surroundings, Tenant, Verdict
-from spotkeeper.model.orders import Relief
+from spotkeeper.model.orders import Order, Relief
 from spotkeeper.model.pods import DRAIN_TAINT
 from spotkeeper.model.selectors import Selector
 from spotkeeper.policy import verdicts
@@ -12,9 +12,14 @@ from spotkeeper.policy import verdicts
 ANSWER_SECONDS = 1
 
 
-def schedule(tenants: Sequence[Tenant], world: Surroundings) -> list[Decision]:
-    """A first decision for each pod: its last call, and the verdict of those that are not to be moved."""
-    servers = _Servers(tenants, world)
+def schedule(
+    tenants: Sequence[Tenant], world: Surroundings, orders: Iterable[tuple[str, Order]] = ()
+) -> list[Decision]:
+    """A first decision for each pod: its last call, and the verdict of those that are not to be moved.
+
+    A caller that passes only some nodes' pods names the `orders` of all, lest their pods pass for safe.
+    """
+    servers = _Servers(tenants, world, orders)
     decisions = []
     for tenant in tenants:
         pod, decision = tenant.pod, Decision(tenant)
@@ -50,11 +55,22 @@ def enforce(decision: Decision, now: float) -> bool:
     return True
 
 
+def hurry(decision: Decision, now: float) -> None:
+    """Cut the grace of a pod that began to shut down before the deadline was known."""
+    tenant, deadline = decision.tenant, decision.tenant.order.deadline
+    if decision.verdict is not Verdict.STOPPING or tenant.hurried or tenant.evicting or tenant.gone:
+        return
+    if deadline is not None and (tenant.pod.deleted_by or 0) > max(deadline, now) + ANSWER_SECONDS:
+        decision.choose(Act.DELETE, "its grace would outlast the deadline")
+
+
 class _Servers:
     """For each Service whose Ready pods are all doomed, the one that is to serve the longest."""
 
-    def __init__(self, tenants: Sequence[Tenant], world: Surroundings) -> None:
-        self._tenants = {tenant.pod.uid: tenant for tenant in tenants}
+    def __init__(self, tenants: Sequence[Tenant], world: Surroundings, orders: Iterable[tuple[str, Order]]):
+        self._leaving = {tenant.pod.uid for tenant in tenants if tenant.leaving}
+        self._deadlines = {node: order.deadline for node, order in orders}
+        self._deadlines |= {tenant.pod.node: tenant.order.deadline for tenant in tenants}
         self._world = world
         self._last: dict[tuple[str, Selector], str | None] = {}
 
@@ -70,9 +86,9 @@ class _Servers:
     def _last_of(self, namespace: str, selector: Selector) -> str | None:
         if (key := (namespace, selector)) not in self._last:
             ranked = [
-                ((tenant and tenant.order.deadline) or inf, pod.uid)
+                (self._deadlines.get(pod.node) or inf, pod.uid)
                 for pod in self._world.selected(namespace, selector) or ()
-                if pod.serving and not ((tenant := self._tenants.get(pod.uid)) and tenant.leaving)
+                if pod.serving and pod.uid not in self._leaving
             ]
             self._last[key] = max(ranked)[1] if ranked else None
         return self._last[key]

@@ -18,8 +18,7 @@ from spotkeeper.kube.surroundings import ClusterView
 from spotkeeper.kube.watch import Feeds
 from spotkeeper.model.base import Json
 from spotkeeper.model.orders import Order, Phase, Progress, Step, StepKind
-from spotkeeper.model.pods import Pod
-from spotkeeper.policy import handover, verdicts
+from spotkeeper.policy import verdicts
 from spotkeeper.policy.progress import summary
 from spotkeeper.workflows.draining.engine import Engine
 
@@ -70,6 +69,9 @@ def drain_node(
         outcome = outcome or _abandon(
             api, name, order, "timed out" if time.time() >= limit else "interrupted"
         )
+        # The order is lifted before the pods are given back, and whoever lifted it may fail or be slow.
+        if outcome.phase is Phase.REFUSED:
+            _patiently(pods.restore_pods)(api, name)
     if outcome.phase is not Phase.DRAINING and StepKind(outcome.phase) not in told:
         report(Step(node=name, kind=StepKind(outcome.phase), detail=outcome.reason))
     return outcome
@@ -90,20 +92,6 @@ def blockers(api: Api, node_name: str) -> list[str]:
 def is_empty(api: Api, node_name: str) -> bool:
     """Whether the node holds only pods that a drain leaves."""
     return all(map(verdicts.reason_to_leave, pods.pods_on(api, node_name)))
-
-
-def hand_over_obstacle(api: Api, pod: Pod) -> str | None:
-    """Why the pod cannot be handed over now, room and topology aside. Writes nothing."""
-    view = ClusterView(Feeds(api))
-    view.begin_pass([pod])
-    workload, namespace, claims = view.workload(pod), view.namespace(pod.namespace), view.claims(pod)
-    assert workload and namespace and claims is not None, "feeds without a `wake` are read at once"
-    return (
-        handover.obstacle(pod, workload, namespace, claims)
-        or (handover.ROLLING_OUT if handover.rolling_out(workload) else None)
-        or handover.creation_failure(workload.replica_set, time.time())
-        or handover.Allowance().lacking(pod, namespace)
-    )
 
 
 @_patiently
@@ -128,9 +116,9 @@ def _outcome(engine: Engine, name: str) -> Progress | None:
     if not feed.items:
         return Progress(phase=Phase.DRAINED, reason="the node was deleted", drained_at=time.time())
     order, progress = feed.items[0].order, feed.items[0].progress
-    if order is None:
-        return progress or Progress(phase=Phase.REFUSED, reason="someone undid the drain")
-    return progress if progress and progress.phase is not Phase.DRAINING else None
+    if progress and progress.phase is not Phase.DRAINING:
+        return progress
+    return None if order else Progress(phase=Phase.REFUSED, reason="someone undid the drain")
 
 
 @_patiently

@@ -89,7 +89,7 @@ class Engine:
         if leading:
             self._lead(tenants, now)
         else:
-            self._guard([tenant for each in tenants.values() for tenant in each], now)
+            self._guard([t for each in tenants.values() for t in each if not t.order.lapsed(now)], now)
 
     def _follow_marks(self, leading: bool) -> None:
         marked = {node.name: (node, node.order) for node in self._marked().items if node.order}
@@ -115,7 +115,7 @@ class Engine:
         self._view.begin_pass(tenant.pod for tenant in everyone)
         # Without the lease, another engine may be at work: we keep to our own nodes.
         ours = [name for name in tenants if self._is_own(name) or not self._election.barred]
-        objections = {name: self._objections(self._ledgers[name], tenants[name]) for name in ours}
+        objections = {name: self._objections(self._ledgers[name], tenants[name], now) for name in ours}
         held = {name for name in tenants if objections.get(name) != [] or self._ledgers[name].ending}
         decisions = draining.plan(everyone, self._ledgers.keys(), self._view, now, held)
         self._mover.carry_out(
@@ -133,7 +133,7 @@ class Engine:
             elif self._view.pods_on(name).current:
                 self._recorder.record(ledger, by_node[name], now, len(ours))
 
-    def _objections(self, ledger: Ledger, tenants: list[Tenant]) -> list[str] | None:
+    def _objections(self, ledger: Ledger, tenants: list[Tenant], now: float) -> list[str] | None:
         """Why the drain must be undone; None while that is not known."""
         order, node = ledger.order, ledger.node.raw
         if order.forced and order.origin is not Origin.CLI:
@@ -141,7 +141,7 @@ class Engine:
         if not node["spec"].get("unschedulable"):
             return ["someone uncordoned the node"]
         if order.forced:
-            return []
+            return ["the machine has outlived its deadline"] if order.lapsed(now) else []
         staying = (tenant.pod for tenant in tenants if not tenant.leaving)
         return verdicts.node_blockers(node["metadata"]["annotations"]) or verdicts.blockers(
             staying, self._view
@@ -151,7 +151,8 @@ class Engine:
         """Make the last calls that the holder of the lease has missed."""
         self._view.begin_pass(())
         overdue = []
-        for decision in last_calls.schedule(tenants, self._view):
+        orders = {name: ledger.order for name, ledger in self._ledgers.items()}
+        for decision in last_calls.schedule(tenants, self._view, orders.items()):
             decision.unplaced = True  # for all we know
             # A pod that we have only just seen may be about to be stopped by the holder, or by us as holder.
             if now - decision.tenant.seen_at > OVERDUE_SECONDS and last_calls.enforce(

@@ -39,6 +39,7 @@ class Trace:
     generation: int
     busy: Act | None = None
     stopped: bool = False
+    hurried: bool = False
     gone_at: float | None = None
     failures: int = 0
     failed_at: float = 0
@@ -108,6 +109,7 @@ class Ledger:
                 releasing=trace.busy is Act.RELEASE,
                 evicting=trace.busy in (Act.EVICT, Act.DELETE),
                 stopping=trace.stopped or trace.busy is Act.LAST_CALL,
+                hurried=trace.hurried,
                 gone=trace.gone_at is not None,
                 generation=trace.generation,
                 seen_at=trace.seen_at,

@@ -143,6 +143,7 @@ class Mover:
         elif outcome and act:
             trace.failures, trace.trouble = 0, ""
             trace.stopped |= act in STOPS
+            trace.hurried |= act is Act.LAST_CALL or not pod.live
             if isinstance(outcome, dict):
                 self._view.pods_on(pod.node).update(outcome)
             if act is Act.LAST_CALL:
