@@ -21,17 +21,18 @@ SLACK_PATH = "/services/T0/B0/hush-slack"
 KUBE_TOKEN = "hush-kubeconfig"
 KOPS = "kops.example.test"
 GRACE = 5
-ON_SALE, NO_SPOT, SOLD_OUT = "m5.large", "m5a.large", "m6i.large"
+ON_SALE = ["m5.large", "m5d.large"]  # with one type, a pool would fall back and later move another node
+NO_SPOT, SOLD_OUT = "m5a.large", "m6i.large"
 # The first three are named for what the pre-drain function does.
 POOLS = {
-    "awaited": {"types": [ON_SALE], "max_size": 1},
+    "awaited": {"types": ON_SALE, "max_size": 1},
     "failing": {"types": [NO_SPOT]},
     "hanging": {"types": [SOLD_OUT]},
     "left-running": {"types": [SOLD_OUT], "tags": {"spotkeeper.io/drain-uncompensated": "never"}},
-    "moved": {"types": [ON_SALE], "on_demand_percent": 100, "tags": {"spotkeeper.io/on-demand-percent": "0"}},
-    "not-eks": {"types": [ON_SALE], "cluster": KOPS},
+    "moved": {"types": ON_SALE, "on_demand_percent": 100, "tags": {"spotkeeper.io/on-demand-percent": "0"}},
+    "not-eks": {"types": ON_SALE, "cluster": KOPS},
     "hooked": {
-        "types": [ON_SALE],
+        "types": ON_SALE,
         "min_size": 0,
         "LifecycleHookSpecificationList": [
             {"LifecycleHookName": "drain", "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING"}
@@ -211,8 +212,8 @@ class Story:
             cloud.crash([self.old[pool].id])  # sooner than its deadline would
         until(lambda: not any(cloud.instance(old.id).alive for old in self.old.values()), "every deadline")
         until(lambda: self.logs.total("CapacityShort"), "the shortage to be counted")
-        cloud.set_capacity("on-demand", True, instance_type=SOLD_OUT)
-        until(lambda: len(self.slack) >= len(POOLS), "a message about each node")
+        for pool, old in self.old.items():
+            until(lambda old=old: old.id in str(self.slack), f"the message about {pool}")
         runs = self.logs.total("ReconcileRuns")
         until(lambda: self.logs.total("ReconcileRuns") > runs, "a run that could repeat a message")
 

@@ -65,7 +65,7 @@ def test_each_node_gets_one_message_on_sns_with_its_outcome(story):
     outcomes = {message["pool"]: message["outcome"] for message in messages}
     (bought,) = story.details("Replacement Bought", "awaited")
     assert re.fullmatch(rf"drained in \d+ s; replaced by {bought['replacement']}", outcomes["awaited"])
-    assert "stopped with no successor" in outcomes["hanging"]
+    assert re.search("no successor; not replaced: .*InsufficientInstanceCapacity", outcomes["hanging"])
     assert outcomes["left-running"].startswith("not emptied by its deadline")
 
 
