@@ -292,6 +292,12 @@ def test_a_pod_that_tolerates_the_taint_is_moved_once_and_not_round_after_round(
     assert [pod.verdict for pod in progress.pods] == ["returned"]
 
 
+def test_a_voluntary_drain_does_not_stop_a_pod_that_its_template_would_put_back(site):
+    site.deploy(deployment("web", 1, template("web", spec={"nodeName": "doomed"})))
+    assert "names this node" in site.drain(voluntary(), Phase.REFUSED).reason
+    assert not site.told("evicted")
+
+
 def spread(key):
     rule = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
     return {"topologySpreadConstraints": [rule | {"labelSelector": {"matchLabels": {"app": "web"}}}]}

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from spotkeeper.model.drains import Decision
+from spotkeeper.model.drains import Decision, Surroundings
 from spotkeeper.model.pods import (
     DRAIN_TAINT,
     HAND_OVER_ANNOTATION,
@@ -60,6 +60,16 @@ def rolling_out(workload: Workload) -> bool:
     return bool(
         deployment and replica_set and (deployment.changing or deployment.revision != replica_set.revision)
     )
+
+
+def pinned(pods: Iterable[Pod], world: Surroundings) -> list[str]:
+    """The pods, among those whose Deployments have been read, that would only be put back if stopped."""
+    workloads = ((pod, world.workload(pod)) for pod in pods if pod.live and pod.template_hash)
+    return [
+        f"{pod}: its Deployment's template names this node"
+        for pod, workload in workloads
+        if workload and workload.deployment and workload.deployment.pinned and not rolling_out(workload)
+    ]
 
 
 def creation_failure(replica_set: ReplicaSet | None, now: float) -> str | None:

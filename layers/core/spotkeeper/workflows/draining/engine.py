@@ -13,7 +13,7 @@ from spotkeeper.kube.watch import Feed, Feeds, Follow
 from spotkeeper.model.drains import Decision, Tenant
 from spotkeeper.model.orders import Origin, Phase, Progress, Step, StepKind
 from spotkeeper.names import DRAINING
-from spotkeeper.policy import draining, last_calls, verdicts
+from spotkeeper.policy import draining, handover, last_calls, verdicts
 from spotkeeper.policy.progress import summary
 from spotkeeper.workflows.draining.election import Election
 from spotkeeper.workflows.draining.ledger import Ledger, MarkedNode
@@ -142,9 +142,11 @@ class Engine:
             return ["someone uncordoned the node"]
         if order.forced:
             return ["the machine has outlived its deadline"] if order.lapsed(now) else []
-        staying = (tenant.pod for tenant in tenants if not tenant.leaving)
-        return verdicts.node_blockers(node["metadata"]["annotations"]) or verdicts.blockers(
-            staying, self._view
+        staying = [tenant.pod for tenant in tenants if not tenant.leaving]
+        return (
+            verdicts.node_blockers(node["metadata"]["annotations"])
+            or handover.pinned(staying, self._view)
+            or verdicts.blockers(staying, self._view)
         )
 
     def _guard(self, tenants: list[Tenant], now: float) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from spotkeeper.kube import nodes
 from spotkeeper.kube.surroundings import FRESH_SECONDS
 from spotkeeper.model.base import Json
-from spotkeeper.model.drains import Act, Tenant
+from spotkeeper.model.drains import Act, Tenant, Verdict
 from spotkeeper.model.orders import Order, Phase, Progress, Step, StepKind
 from spotkeeper.model.pods import Pod
 from spotkeeper.policy.verdicts import reason_to_leave
@@ -85,7 +85,7 @@ class Ledger:
         """Tell what another process's engine has written since we last looked."""
         known = set(self.node.progress.pods if self.node.progress else ())
         for pod in progress.pods if progress else ():
-            if pod not in known:
+            if pod not in known and pod.verdict != Verdict.STOPPING:
                 self.tell(StepKind.WAITING, f"{pod.namespace}/{pod.name}", pod.reason)
 
     def note_stopping(self, trace: Trace) -> None:
