@@ -129,7 +129,11 @@ def play(
         if inspect:
             inspect(sandbox, started)
         fleets = [call for call in sandbox.cloud.calls if call.operation == "CreateFleet"]
-        bought = [each.launched_at for each in sandbox.cloud.instances() if each.client_token]
+        bought = [
+            each.launched_at
+            for each in sandbox.cloud.instances()
+            if each.client_token and each.launched_at >= started
+        ]
         names = [each.private_dns for each in doomed]
         return Result(
             cordoned=max(cordons.get(name, float("inf")) for name in names) - started,
@@ -160,6 +164,7 @@ def _build(sandbox: Sandbox, storm: Storm) -> tuple[list[Instance], list[Instanc
             "managed": False,
         }
         foreign = sandbox.cloud.add_group("foreign", storm.foreign, **unmanaged)
+    _warm_up(sandbox, min(storm.concurrency, len(doomed), 50))
     for name, plane in sandbox.clusters.items():
         count = storm.pods * storm.nodes * list(storm.groups.values()).count(name) // REPLICAS
         pods = (
@@ -170,10 +175,19 @@ def _build(sandbox: Sandbox, storm: Storm) -> tuple[list[Instance], list[Instanc
         plane.settle(timeout=600)
         plane.kubelet.start_seconds, plane.kubelet.stop_seconds = START, STOP
     sandbox.run_schedule()
-    for function in ("drain", "compensate"):
-        sandbox.lambdas.functions[function].warm(min(storm.concurrency, len(doomed), 100))
     time.sleep(5)  # the control plane's queues empty
     return doomed, foreign
+
+
+def _warm_up(sandbox: Sandbox, count: int) -> None:
+    """An earlier wave, in a group that is then deleted, leaves environments that have run before."""
+    members = sandbox.add_group("earlier", count, max_size=count, on_demand_percent=0)
+    sandbox.cloud.interrupt([member.id for member in members], notice=15)
+    until(lambda: not any(sandbox.cloud.instance(each.id).alive for each in members), "the earlier wave")
+    sandbox.cloud.client("autoscaling").delete_auto_scaling_group(
+        AutoScalingGroupName="earlier", ForceDelete=True
+    )
+    sandbox.lambdas.wait_idle()
 
 
 @contextmanager

@@ -1,13 +1,18 @@
-"""Options of the commands that work with a deployed stack."""
+"""Options that several commands take."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spotkeeper.cli.drain import Output
-
 STACK = "spotkeeper"
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
 
 StackName = Annotated[str, typer.Option("--stack", help="The CloudFormation stack's name.")]
 Region = Annotated[str | None, typer.Option(help="By default the configured region.")]
@@ -16,7 +21,7 @@ Kubeconfig = Annotated[
     Path | None, typer.Option(help="By default your own EKS token is used, and then $KUBECONFIG.")
 ]
 KubeContext = Annotated[str | None, typer.Option("--context", help="The kubeconfig's context to use.")]
-Format = Annotated[Output, typer.Option("--output", "-o")]
+Format = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False)]
 
 
 def named(value: str) -> str:

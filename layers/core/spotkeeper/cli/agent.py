@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from spotkeeper.cli.drain import Output, printable, stop_on_signal
+from spotkeeper.cli._options import Format, Output
+from spotkeeper.cli._terminal import printable, stop_on_signal
 
 
 class Cloud(StrEnum):
@@ -27,7 +28,7 @@ def agent(
     grace_seconds: Annotated[
         int | None, typer.Option(min=1, max=3600, help="The pods' grace in a drain. By default their own.")
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
+    output: Format = Output.TEXT,
 ) -> None:
     """Watch this machine's metadata for a spot notice, and drain its node. Runs until SIGTERM."""
     from spotkeeper.agent.metadata import PROVIDERS, Metadata

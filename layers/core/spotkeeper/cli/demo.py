@@ -2,21 +2,15 @@
 
 import json
 from dataclasses import asdict
-from enum import StrEnum
-from typing import Annotated
 
 import typer
 
+from spotkeeper.cli._options import Format, Output
 from spotkeeper.cli.sandbox import sandbox_process
 
 
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 def demo(
-    output: Annotated[Output, typer.Option("--output", "-o", case_sensitive=False)] = Output.TEXT,
+    output: Format = Output.TEXT,
 ) -> None:
     """Watch two interruptions and the return to spot, on this machine. Exits 0 only if nothing was lost."""
     with sandbox_process():

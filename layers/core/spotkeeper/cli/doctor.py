@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from spotkeeper.cli._options import STACK, Format, Profile, Region, StackName
-from spotkeeper.cli.drain import Output
+from spotkeeper.cli._options import STACK, Format, Output, Profile, Region, StackName
 
 
 def doctor(

@@ -2,24 +2,19 @@
 
 import json
 import math
-import signal
-import threading
 import time
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from spotkeeper.cli._options import Format, Output
+from spotkeeper.cli._terminal import printable, stop_on_signal
+
 if TYPE_CHECKING:
     from spotkeeper.model.orders import Progress, Step
 
 DEFAULT_TIMEOUT = 600
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def _seconds(value: float | None) -> float | None:
@@ -53,7 +48,7 @@ def drain(
     undo: Annotated[
         bool, typer.Option("--undo", help="Uncordon the node, lift a drain's marks and give its pods back.")
     ] = False,
-    output: Annotated[Output, typer.Option("--output", "-o")] = Output.TEXT,
+    output: Format = Output.TEXT,
 ) -> None:
     """Empty a node, starting each pod's successor before the pod stops. Exits 0 only if it was emptied."""
     started = time.time()
@@ -116,24 +111,6 @@ class Timeline:
             typer.echo(
                 printable(f"{self.elapsed():6.1f}s  {step.kind:<10}  {step.pod or self._node}{detail}")
             )
-
-
-def stop_on_signal() -> threading.Event:
-    """Set by the first Ctrl-C or SIGTERM. The second ends the process."""
-    stop = threading.Event()
-
-    def handle(number: int, _frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        stop.set()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
-    return stop
-
-
-def printable(text: str) -> str:
-    """Reasons quote annotations and webhooks, which must not drive the terminal."""
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def _closing(name: str, progress: "Progress", emptied: bool, forced: bool, seconds: float) -> str:

@@ -5,8 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spotkeeper.cli._options import STACK, Format, Kubeconfig, KubeContext, Profile, Region, StackName, named
-from spotkeeper.cli.drain import Output, printable
+from spotkeeper.cli._options import (
+    STACK,
+    Format,
+    Kubeconfig,
+    KubeContext,
+    Output,
+    Profile,
+    Region,
+    StackName,
+    named,
+)
+from spotkeeper.cli._terminal import printable
 from spotkeeper.errors import SpotkeeperError
 
 if TYPE_CHECKING:

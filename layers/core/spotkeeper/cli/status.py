@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spotkeeper.cli._options import STACK, Format, Kubeconfig, KubeContext, Profile, Region, StackName
-from spotkeeper.cli.drain import Output, printable
+from spotkeeper.cli._options import STACK, Format, Kubeconfig, KubeContext, Output, Profile, Region, StackName
+from spotkeeper.cli._terminal import printable
 from spotkeeper.errors import SpotkeeperError
 
 if TYPE_CHECKING:
