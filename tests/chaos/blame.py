@@ -75,7 +75,8 @@ class Owner:
 
     def accepts(self, key, value):
         shifted = self.sizes[key] + (self._unseen_change if key == DESIRED else 0)
-        return value in {self.sizes[key], shifted, *self._raced[key]}
+        low, high = sorted((self.sizes[key], shifted))
+        return low <= value <= high or value in self._raced[key]
 
 
 class Zones:
