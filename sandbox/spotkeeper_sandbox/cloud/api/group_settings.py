@@ -104,7 +104,7 @@ def _configured(world: World, old: Json, params: Json) -> Json:
 
 def _sizes(group: Group, params: Json) -> tuple[int, int, int]:
     """A new limit drags the desired capacity with it, unless that is given too."""
-    low, high = params.get("MinSize", group.min), params.get("MaxSize", group.max)
+    low, high = int(params.get("MinSize", group.min)), int(params.get("MaxSize", group.max))
     if not 0 <= low <= high:
         raise invalid(f"Max bound, {high}, must be greater than or equal to min bound, {low}")
     desired: int = params.get("DesiredCapacity", min(max(group.desired, low), high))
