@@ -6,6 +6,7 @@ from email.utils import format_datetime
 import pytest
 
 from spotkeeper.kube import nodes
+from spotkeeper.model.departures import Cause, Departure
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cluster.objects import budget, deployment, stateful_set, template
 from spotkeeper_sandbox.waiting import until
@@ -278,3 +279,17 @@ def test_a_move_that_loses_its_replacement_in_mid_drain_uncordons_its_node(world
     world.cloud.crash([world.bought()[0].id])
     world.reconcile_until(lambda: world.cordoned() == [])
     assert (world.ids(), world.leaked()) == ({old}, [])
+
+
+def test_a_departure_that_a_late_event_reopens_is_not_told_of_twice(world):
+    old, *_ = world.add()
+    world.interrupt(old)
+    world.wait(121)
+    world.settle()
+    now = world.clock.now()
+    late = Departure(
+        instance_id=old, pool="pool", cluster="demo", cause=Cause.DIED, noticed_at=now, deadline=now
+    )
+    world.table.amend("pool", old, lambda known: late)
+    world.settle()
+    assert len(world.said("departed")) == 1

@@ -28,7 +28,7 @@ class Kubelet:
         self.start_seconds = start
         self.stop_seconds = stop
         self._api = api
-        self._timers = Timers(workers=8)
+        self._timers = Timers(workers=32)  # it stands for many kubelets, which do not queue behind each other
         self._alive: set[str] = set()
         self._since: dict[tuple[str, bool], float] = {}  # when a pod began to start (False) or stop (True)
         self._due: dict[str, float] = {}

@@ -10,7 +10,9 @@ from kubernetes.client.configuration import Configuration
 
 from spotkeeper.kube.client import Api, ClusterError
 
-_UNUSABLE = (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError)
+_UNUSABLE = (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError)
+_INLINE = {"token", "client-certificate-data", "client-key-data"}
+_NOT_INLINE = {"exec", "auth-provider", "tokenFile", "client-certificate", "client-key"}
 
 
 def from_file(path: Path | None = None, context: str | None = None) -> Api:
@@ -26,7 +28,14 @@ def from_file(path: Path | None = None, context: str | None = None) -> Api:
 def from_secret(text: str, name: str) -> Api:
     settings = Configuration()
     try:
-        config.load_kube_config_from_dict(yaml.safe_load(text), None, settings, persist_config=False)
+        document = yaml.safe_load(text)
+        # The loader would run a command or read a file of ours for whoever can write the secret.
+        if others := {key for user in document["users"] for key in user["user"]} - _INLINE:
+            named = ", ".join(sorted(others & _NOT_INLINE)) or "another kind of login"
+            raise ClusterError(
+                f"the kubeconfig in {name} uses {named}; it must hold a token or a certificate itself"
+            )
+        config.load_kube_config_from_dict(document, None, settings, persist_config=False)
         return _connect(settings)
     except _UNUSABLE as error:
         kind = type(error).__name__

@@ -96,8 +96,8 @@ def _forget_the_past(pool: Pool) -> Ledger:
     def awaited(spare: Spare) -> bool:
         if spare.attached_at is None:
             return True
-        if spare.id not in listed:
-            return spare.id in pool.members
+        if spare.id not in listed or not pool.managed:
+            return pool.managed and spare.id in pool.members
         return not spare.ready and pool.now < spare.attached_at + UNWATCHED_SECONDS
 
     def unfinished(id: str, move: Move) -> bool:

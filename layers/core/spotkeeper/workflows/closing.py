@@ -56,6 +56,12 @@ def close_departures(tending: Tending) -> None:
     for id, departure in pool.departures.items():
         if (outcome := endings.outcome(pool, departure)) is None:
             continue
+        # A late event can reopen a departure just as it closes. An instance ends once, and is told of once.
+        if any(
+            not past.survived and past.noticed_at != departure.noticed_at
+            for past in context.table.history(id)
+        ):
+            outcome = ""
         instance = pool.instances.get(id)
         closed = departure.but(
             outcome=outcome, closed_at=pool.now, survived=bool(instance and not instance.ending)

@@ -119,7 +119,9 @@ class Mover:
         grace = grace_left(pod, ledger.order, time.time())
         if decision.act is Act.LAST_CALL:
             # An eviction tells a Job that its pod is not to blame, but a slow one must not use up the grace.
-            if decision.budget is None and not (decision.tenant.troubled or decision.tenant.evicting):
+            # It costs the API server twice what a delete does, and a Deployment has no use for it.
+            plain = decision.tenant.troubled or decision.tenant.evicting or pod.template_hash
+            if decision.budget is None and not plain:
                 with suppress(ClusterError):
                     pods.evict(self._api.within(1), pod, grace)
                     return True
