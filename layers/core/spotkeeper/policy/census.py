@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from itertools import chain
 
 from spotkeeper.model.base import Market
 from spotkeeper.model.departures import RECLAIMS, Cause, Departure
@@ -110,8 +111,11 @@ class Pool:
 
     @cached_property
     def cluster(self) -> str:
-        of_instances = (cluster_of(instance.tags) for instance in self.instances.values())
-        return cluster_of(self.group.tags) or next(filter(None, of_instances), self.roster.cluster)
+        hints = chain(
+            (cluster_of(instance.tags) for instance in self.instances.values()),
+            (departure.cluster for departure in self.departures.values()),
+        )
+        return cluster_of(self.group.tags) or next(filter(None, hints), self.roster.cluster)
 
     @cached_property
     def buyer(self) -> tuple[Buyer, str]:
