@@ -125,7 +125,7 @@ def play(
         until(lambda: not any(sandbox.cloud.instance(each.id).alive for each in doomed), "the reclaim")
         with suppress(WaitError):  # pods that never come back count as lost until then
             for plane in sandbox.clusters.values():
-                plane.settle()
+                plane.settle(timeout=60)
         if inspect:
             inspect(sandbox, started)
         fleets = [call for call in sandbox.cloud.calls if call.operation == "CreateFleet"]

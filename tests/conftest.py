@@ -21,6 +21,14 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker: each file's, and all of the stack's."""
+    for item in items:
+        shares_the_story = item.path.parent.name == "stack"
+        item.add_marker(pytest.mark.xdist_group("stack" if shares_the_story else item.module.__name__))
+
+
 @pytest.fixture(scope="session")
 def control_plane():
     with ControlPlane() as plane:

@@ -335,6 +335,7 @@ def test_one_replica_in_each_zone_stays_one_in_each_zone(site, cluster, rule, ot
 def test_an_undone_drain_gives_its_pods_back(site, cluster):
     site.deploy(deployment("web"), spare=False)
     (before,) = cluster.pods()
+    cluster.kubelet.start_seconds = 60  # of two Ready pods, the ReplicaSet may drop either
     with site.engine():
         site.mark(voluntary())
         site.hears("released")

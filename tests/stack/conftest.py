@@ -26,7 +26,8 @@ def story(control_plane):
 
 
 @pytest.fixture(scope="module")
-def cloud():
+def cloud(story):
+    """After the story, which ends by emptying moto."""
     with Cloud() as running:
         yield running
 

@@ -74,8 +74,11 @@ class Steward:
         return self.must_stay() or (newest is not None and newest <= self._started)
 
     def has_work(self, api: Api) -> bool:
+        self._departures = {}
+        if self._is_busy(nodes.marked_nodes(api)):
+            return True
         self._read_table()
-        return self._is_busy(nodes.marked_nodes(api))
+        return self._is_busy([])
 
     def turn(self, api: Api) -> bool:
         """Whether there is more to do."""
