@@ -280,3 +280,13 @@ def test_a_function_that_runs_out_of_time_with_urgent_work_starts_its_successor(
     context = Context(world.environment, world.clock.now() + 12, world.clock)
     resume(context, json.loads(relay.params["Payload"])["pool"])
     assert world.markets() == {"spot": 2, "on-demand": 1}
+
+
+@pytest.mark.parametrize("tag", [{"dry_run": "true"}, {"managed": "false"}])
+def test_a_tag_set_since_the_last_scheduled_run_already_holds(world, tag):
+    old, *_ = world.add()
+    world.reconcile()
+    world.tag(**tag)
+    world.cloud.clear_calls()
+    world.interrupt(old)
+    assert world.writes() == []

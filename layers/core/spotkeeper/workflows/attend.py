@@ -28,7 +28,7 @@ def attend(context: Context, event: object) -> None:
         return
     news = read_event(event, context.clock.now())
     for notice in () if isinstance(news, LaunchFailed) else news:
-        if notice.deadline is not None and (home := intake.admit_notice(context, notice, fresh=True)):
+        if notice.deadline is not None and (home := intake.admit_notice(context, notice)):
             _attend(context, notice, home)
 
 

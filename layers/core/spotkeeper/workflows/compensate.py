@@ -53,7 +53,7 @@ def capacity_steps() -> list[Step]:
 
 def _take_in(context: Context, notice: Notice) -> str:
     """The pool that has work now, or ""."""
-    if (home := intake.admit_notice(context, notice, fresh=False)) is None:
+    if (home := intake.admit_notice(context, notice)) is None:
         return ""
     record = partial(intake.record, context, notice, home.pool, home.cluster)
     try:

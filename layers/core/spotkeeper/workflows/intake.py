@@ -1,7 +1,7 @@
 """Whose instance a notice names, and the one record that all of its notices share.
 
-EC2's events carry no tags, so every instance of the account arrives here. The table answers for ours without
-spending the rate limits that EC2 and Auto Scaling share with the autoscaler.
+EC2's events carry no tags, so every instance of the account arrives here. The table answers for ours
+when EC2 and Auto Scaling are throttling.
 """
 
 from collections.abc import Callable
@@ -35,12 +35,12 @@ class Home:
     settings: Settings
 
 
-def admit_notice(context: Context, notice: Notice, fresh: bool) -> Home | None:
-    """The instance's pool, if we are to act on the notice. `fresh` asks for its group's latest tags."""
+def admit_notice(context: Context, notice: Notice) -> Home | None:
+    """The instance's pool, if we are to act on the notice."""
     if endings.is_stale(notice, context.clock.now()):
         log.warning("notice_ignored", instance_id=notice.instance_id, reason="it is too old to be true")
         return None
-    home = patiently(context, lambda: _locate(context, notice, fresh))
+    home = patiently(context, lambda: _locate(context, notice))
     if home is None:
         log.debug("not_ours", instance_id=notice.instance_id)
         return None
@@ -77,7 +77,7 @@ def patiently(context: Context, read: Callable[[], T], seconds: float = PATIENCE
         pause = min(pause * 2, 5)
 
 
-def _locate(context: Context, notice: Notice, fresh: bool) -> Home | None:
+def _locate(context: Context, notice: Notice) -> Home | None:
     rosters: dict[str, Roster] = {}
     with suppress(AwsError):
         rosters = context.table.rosters()
@@ -88,9 +88,8 @@ def _locate(context: Context, notice: Notice, fresh: bool) -> Home | None:
         return None
     roster = rosters.get(name)
     known = Home(name, roster.cluster, roster.settings) if roster and roster.cluster else None
-    if known and not fresh and not known.settings.dry_run:
-        return known
     try:
+        # Asked even for a known instance: the group may have been opted out, or put in a dry run, just now.
         group = groups.read_group(name, tries=1)
     except AwsError as error:
         if known:

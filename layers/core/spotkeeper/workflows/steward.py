@@ -278,7 +278,7 @@ class Steward:
         if order.deadline is not None and order.cause in RECLAIMS and instance_id not in self._departures:
             at = order.deadline - NOTICE_SECONDS  # its notice came while the table was down
             notice = Notice(instance_id=instance_id, cause=Cause(order.cause), at=at, deadline=order.deadline)
-            if home := intake.admit_notice(self.context, notice, fresh=True):
+            if home := intake.admit_notice(self.context, notice):
                 intake.record(self.context, notice, home.pool, home.cluster)
                 return
         if order.deadline is None or now > order.deadline or order.cause == Cause.HOOK:
