@@ -437,9 +437,6 @@ Resources:
                   - !GetAtt CompensateFunction.Arn
                   - !If [HasWebhook, !GetAtt AdmitFunction.Arn, !Ref AWS::NoValue]
               - Effect: Allow
-                Action: lambda:InvokeFunction
-                Resource: !GetAtt CompensateFunction.Arn
-              - Effect: Allow
                 Action: dynamodb:DeleteItem
                 Resource: !GetAtt StateTable.Arn
               - Effect: Allow

@@ -13,6 +13,12 @@ def interrupt(world):
     world.cloud.interrupt([world.spot_members()[0].id])
 
 
+def interrupt_four_as_the_owner_edits_the_maximum(world):
+    world.cloud.interrupt([member.id for member in world.spot_members()[:4]])
+    world.clock.sleep(5)
+    world.edit(MaxSize=9)
+
+
 def grow_while_spot_is_sold_out(world):
     world.cloud.set_capacity("spot", False)
     world.edit(DesiredCapacity=4)
@@ -27,6 +33,7 @@ JOBS = {
     "compensation": ({}, interrupt, 0),
     "compensation at the maximum": ({"max_size": 3}, interrupt, 0),
     "compensation where min equals max": ({"min_size": 3, "max_size": 3}, interrupt, 0),
+    "four at once": ({"size": 4, "max_size": 6}, interrupt_four_as_the_owner_edits_the_maximum, 0),
     "shortfall fill": ({}, grow_while_spot_is_sold_out, 1),
     "ratio move": ({"pods": True}, ask_for_more_on_demand, 1),
 }
@@ -35,7 +42,7 @@ JOBS = {
 def play(table, cluster, job, kill_after):
     """Gives the job's writes."""
     group, start, on_demand = JOBS[job]
-    with World(table, cluster, size=3, on_demand_percent=0, **group) as world:
+    with World(table, cluster, **{"size": 3, "on_demand_percent": 0} | group) as world:
         world.clock.sleep(50)
         world.writes, world.kill_after = [], kill_after
         start(world)
@@ -44,7 +51,8 @@ def play(table, cluster, job, kill_after):
             world.sleep_through_runs(3, since=world.killed_at)
         world.verify(world.unrest())
         assert Counter(each.market for each in world.cloud.instances(POOL))["on-demand"] == on_demand
-        world.verify(["more than one instance was bought"] * (len(world.cloud.instances()) != 4))
+        ever = 2 * group["size"] if "size" in group else 4
+        world.verify(["an instance too many was bought"] * (len(world.cloud.instances()) != ever))
         return world.writes
 
 

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from spotkeeper.kube import nodes
+from spotkeeper.kube.inventory import nodes_of
 from spotkeeper.model.orders import Origin, Phase, Relief
 from spotkeeper.names import INSTANCE_ID_LABEL, ORDER_ANNOTATION
 from spotkeeper_sandbox.cluster.objects import daemon_set, deployment, stateful_set
@@ -21,15 +22,12 @@ def version(cluster):
 
 def test_a_node_is_found_by_its_provider_id_whatever_names_and_labels_say(site, cluster):
     cluster.add_node("i-0abc", provider_id="aws:///us-east-1a/i-0abc")
-    cluster.add_node("worker-7", provider_id="aws:///us-east-1a/i-0def", labels={INSTANCE_ID_LABEL: "i-0123"})
+    cluster.add_node("worker-7", provider_id="aws:///us-east-1a/i-0def", labels={INSTANCE_ID_LABEL: "i-0def"})
     cluster.add_node("ip-10-0-0-1.corp", provider_id="aws:///us-east-1b/i-0123")
-    cluster.add_node("metal")
-    found = {
-        each: nodes.find_node(site.api, each, ["worker-7", "", "no/such"])
-        for each in ("i-0abc", "i-0def", "i-0123")
-    }
-    assert [name(node) for node in found.values()] == ["i-0abc", "worker-7", "ip-10-0-0-1.corp"]
-    assert nodes.find_node(site.api, "i-0ab", ["ip-10-0-0-1.corp"]) is None
+    cluster.add_node("metal", labels={INSTANCE_ID_LABEL: "i-0123"})
+    found = nodes_of(site.api, ["i-0abc", "i-0def", "i-0123", "i-0ab"])
+    names = {id: name(node) for id, node in found.items()}
+    assert names == {"i-0abc": "i-0abc", "i-0def": "worker-7", "i-0123": "ip-10-0-0-1.corp"}
 
 
 def test_of_many_marks_at_once_one_is_first_and_the_earliest_deadline_wins(site, cluster):

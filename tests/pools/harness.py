@@ -14,6 +14,7 @@ from spotkeeper.aws.table import Table
 from spotkeeper.clock import Clock
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import ClusterError
+from spotkeeper.kube.inventory import nodes_of
 from spotkeeper.telemetry import log
 from spotkeeper.workflows import access
 from spotkeeper.workflows.attend import attend
@@ -194,7 +195,7 @@ class World(logging.Handler):
         return [i.id for i in self.cloud.instances() if i.ending in undrained]
 
     def node(self, instance_id):
-        return nodes.find_node(self.cluster.api, instance_id)
+        return nodes_of(self.cluster.api, [instance_id]).get(instance_id)
 
     def cordoned(self):
         found = self.cluster.api.items(nodes.NODES)

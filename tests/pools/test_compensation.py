@@ -290,3 +290,17 @@ def test_a_tag_set_since_the_last_scheduled_run_already_holds(world, tag):
     world.cloud.clear_calls()
     world.interrupt(old)
     assert world.writes() == []
+
+
+def test_a_member_that_is_still_pending_is_replaced_once_and_detached_when_it_can_be(world):
+    before = set(world.add())
+    world.cloud.timings.pending = world.cloud.timings.membership = 6
+    world.scaling.set_desired_capacity(AutoScalingGroupName="pool", DesiredCapacity=4)
+    world.wait(3)
+    [young] = world.ids() - before
+    assert {m["InstanceId"]: m["LifecycleState"] for m in world.cloud.group("pool")["Instances"]}[
+        young
+    ] == "Pending"
+    world.cloud.timings.pending = 0.5
+    world.interrupt(young, seconds=30)
+    assert (young in world.ids(), len(world.bought()), world.sizes()) == (False, 1, (1, 4, 12))

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spotkeeper.model.base import Market
+from spotkeeper.notices import NOTICE_SECONDS
 from spotkeeper.policy import damping
 from spotkeeper.policy.ratio import most_moves
 from spotkeeper.replay import groups, hindsight
 from spotkeeper.replay.keeper import Keeper, spotkeeper
-from spotkeeper.replay.terms import NOTICE, REACTION, Terms
+from spotkeeper.replay.terms import REACTION, Terms
 from spotkeeper.replay.trace import Steps, Trace, read_trace
 from spotkeeper.replay.world import World
 
@@ -34,12 +35,12 @@ def test_each_policy_is_short_for_as_long_as_its_replacement_is_late():
     # The second zone opens only at 1000 s, and a group asks again at 1020 s.
     assert groups.capacity_rebalance(handover, terms).seconds_short == 20 + 70
     assert spotkeeper(handover, terms).seconds_short == 0
-    assert spotkeeper(handover, Terms(2, boot=220)).seconds_short == REACTION + 220 - NOTICE
+    assert spotkeeper(handover, Terms(2, boot=220)).seconds_short == REACTION + 220 - NOTICE_SECONDS
 
 
 def test_a_replacement_is_paid_for_while_it_overlaps_the_node_it_replaces():
     outcome = spotkeeper(trace([1, 0]), Terms(4))
-    assert outcome.cost == pytest.approx((600 / 3 + 600 + NOTICE - REACTION) / 1200)
+    assert outcome.cost == pytest.approx((600 / 3 + 600 + NOTICE_SECONDS - REACTION) / 1200)
     assert (outcome.interruptions, outcome.moves) == (4, 0)
 
 
@@ -77,7 +78,7 @@ def test_hindsight_equals_an_exhaustive_search(counts):
     st.builds(
         Terms,
         nodes=st.sampled_from([1, 2, 7, 25]),
-        boot=st.sampled_from([0, 30, 70, NOTICE - REACTION - 1]),
+        boot=st.sampled_from([0, 30, 70, NOTICE_SECONDS - REACTION - 1]),
         on_demand_percent=st.sampled_from([0, 30]),
         az_rebalance=st.booleans(),
     ),

@@ -126,7 +126,7 @@ def launch(purchase: Purchase) -> tuple[list[Launched], list[LaunchError]]:
         request = purchase.request | {"ClientToken": purchase.token}
         reply = call("ec2", "create_fleet", tries=1, read_seconds=FLEET_SECONDS, **request)
     except AwsError as error:
-        if error.busy or not error.refused:
+        if error.passing:
             raise
         return [], [LaunchError(code=error.code, message=str(error))]
 

@@ -43,7 +43,6 @@ def parse_instance(raw: Json) -> Instance:
         state=raw["State"]["Name"],
         state_reason=raw.get("StateReason", {}).get("Message", ""),
         launched_at=raw["LaunchTime"].timestamp(),
-        dns_name=raw.get("PrivateDnsName", ""),
         tags={tag["Key"]: tag["Value"] for tag in raw.get("Tags", [])},
     )
 

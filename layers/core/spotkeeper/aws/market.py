@@ -76,9 +76,7 @@ class SpotMarket:
         return [record | {"Timestamp": record["Timestamp"].isoformat()} for record in records]
 
     def price_list(self, on_page: OnPage) -> list[str]:
-        wanted = LINUX_ON_DEMAND | {"regionCode": self.region}
-        filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
-        request = {"ServiceCode": "AmazonEC2", "Filters": filters}
+        request = price_query(regionCode=self.region)
         return _all(self._pricing, "get_products", "PriceList", on_page, 100, **request)
 
     def placement_score(self, types: Sequence[str], nodes: int) -> int | None:
@@ -88,6 +86,12 @@ class SpotMarket:
                 InstanceTypes=list(types), TargetCapacity=nodes, RegionNames=[self.region]
             )["SpotPlacementScores"]
         return next((int(each["Score"]) for each in scores if each["Region"] == self.region), None)
+
+
+def price_query(**attributes: str) -> dict[str, object]:
+    wanted = (LINUX_ON_DEMAND | attributes).items()
+    filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted]
+    return {"ServiceCode": "AmazonEC2", "Filters": filters}
 
 
 def _all(reader: Any, operation: str, key: str, on_page: OnPage, size: int, **request: object) -> list[Any]:

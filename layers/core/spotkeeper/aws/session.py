@@ -44,6 +44,10 @@ class AwsError(SpotkeeperError):
         return self.busy or 400 <= self.status < 500
 
     @property
+    def passing(self) -> bool:
+        return self.busy or not self.refused
+
+    @property
     def denied(self) -> bool:
         return self.code in ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from spotkeeper.kube.client import Api, ClusterError, Patch
 from spotkeeper.model.base import Json, Value
 from spotkeeper.model.orders import Order, Origin, Phase, Progress
-from spotkeeper.names import DRAINING, INSTANCE_ID_LABEL, ORDER_ANNOTATION, PREFIX, PROGRESS_ANNOTATION
+from spotkeeper.names import DRAINING, ORDER_ANNOTATION, PREFIX, PROGRESS_ANNOTATION
 
 NODES = "/api/v1/nodes"
 EXPIRED = "InstanceExpired"
@@ -53,17 +53,6 @@ def is_ready(node: Json) -> bool:
 
 def node_named(api: Api, name: str) -> Json | None:
     return api.find(node_path(name)) if re.fullmatch(r"[a-z0-9][a-z0-9.-]*", name) else None
-
-
-def find_node(api: Api, instance_id: str, name_hints: Iterable[str] = ()) -> Json | None:
-    """Labels and names only say where to look first: names are reused, and clusters share them."""
-
-    def candidates() -> Iterator[Json | None]:
-        yield from api.items(NODES, labelSelector=f"{INSTANCE_ID_LABEL}={instance_id}")
-        yield from (node_named(api, name) for name in name_hints)
-        yield from api.items(NODES)
-
-    return next((node for node in candidates() if node and instance_id_of(node) == instance_id), None)
 
 
 def marked_nodes(api: Api) -> list[Json]:

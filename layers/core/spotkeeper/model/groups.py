@@ -11,7 +11,6 @@ class Instance(Value):
     state: str
     state_reason: str = ""
     launched_at: float = 0
-    dns_name: str = ""
     tags: dict[str, str] = {}
 
     @property

@@ -69,9 +69,6 @@ class Taint:
     effect: str = "NoSchedule"
 
 
-CORDON = Taint("node.kubernetes.io/unschedulable")
-
-
 @dataclass(frozen=True, slots=True)
 class Toleration:
     key: str = ""

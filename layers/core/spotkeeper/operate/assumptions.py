@@ -24,7 +24,7 @@ def check(before: Pool, old: Instance, new: Instance | None, moments: list[Momen
     try:
         if after := groups.read_group(before.name):
             yield from _capacity(before.group, after, old)
-            yield from _swap(before, after, old, new)
+            yield from _swap(after, old, new)
         if before.group.eks_managed:
             yield _node_group(before)
     except AwsError as error:
@@ -65,7 +65,7 @@ def _capacity(before: Group, after: Group, old: Instance) -> Iterator[Finding]:
         yield warning("bystanders", f"other members left the group too: {some(lost)}", _REPORT)
 
 
-def _swap(before: Pool, after: Group, old: Instance, new: Instance | None) -> Iterator[Finding]:
+def _swap(after: Group, old: Instance, new: Instance | None) -> Iterator[Finding]:
     reply = ask_aws(
         "autoscaling", "describe_scaling_activities", AutoScalingGroupName=after.name, MaxRecords=100
     )

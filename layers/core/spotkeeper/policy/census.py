@@ -190,6 +190,9 @@ class Pool:
     def zone_counts(self) -> Counter[str]:
         return Counter(member.zone for member in self.members.values())
 
+    def zones_after_swaps(self) -> Counter[str]:
+        return Counter(member.zone for id, member in self.members.items() if id not in self.ledger.replaced)
+
     @cached_property
     def current(self) -> bool:
         """Whether this read shows every change of ours to the members."""

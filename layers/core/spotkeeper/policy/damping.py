@@ -18,7 +18,7 @@ class Curve:
     memory: float = FORGET_SECONDS  # trouble this long after the bar ended is new trouble, not a repeat
 
 
-# These three are tuned with `spotkeeper replay`; docs/replay.md has the figures.
+# These three are tuned with `spotkeeper replay`; docs/replay.md has its results.
 # An offering that was reclaimed, or is about to be.
 INTERRUPTED = Curve(first=180, longest=1800, memory=600)
 # An offering that could not be launched. Asking again harms nobody, and each idle minute is paid on-demand.

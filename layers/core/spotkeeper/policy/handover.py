@@ -13,7 +13,8 @@ from spotkeeper.model.pods import (
     Pod,
 )
 from spotkeeper.model.workloads import Claim, Namespace, Quota, ReplicaSet, Workload
-from spotkeeper.policy.verdicts import YES, typed
+from spotkeeper.policy.verdicts import typed
+from spotkeeper.settings import TRUE
 
 ROLLING_OUT = "its Deployment is rolling out"
 FAILING_SECONDS = 2  # a ReplicaSet also fails for a moment when two writes to a quota collide
@@ -26,7 +27,7 @@ def obstacle(pod: Pod, workload: Workload, namespace: Namespace, claims: Sequenc
         return f"a hand-over cannot be checked: {unreadable}"
     if deployment is None:
         return "not a Deployment's pod"
-    if (wish := typed(pod.annotations, HAND_OVER_ANNOTATION)) and wish not in YES:
+    if (wish := typed(pod.annotations, HAND_OVER_ANNOTATION)) and wish not in TRUE:
         return f"annotated {HAND_OVER_ANNOTATION}={wish}"
     if failure := pod.annotations.get(NO_HAND_OVER_ANNOTATION):
         return failure

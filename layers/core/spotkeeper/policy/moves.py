@@ -153,7 +153,7 @@ def _on_demand(pool: Pool) -> int:
 
 
 def _zones(pool: Pool) -> Counter[str]:
-    counts = Counter(m.zone for id, m in pool.members.items() if id not in pool.ledger.replaced)
+    counts = pool.zones_after_swaps()
     for id, move in _unfinished(pool).items():
         counts[pool.members[id].zone] -= 1
         if move.market:
@@ -180,7 +180,7 @@ def may_drain(pool: Pool, instance_id: str, move: Move) -> bool:
     return not pool.has_notice and (move.market is None or in_place)
 
 
-def failure_of(pool: Pool, instance_id: str, move: Move) -> str:
+def failure_of(pool: Pool, instance_id: str) -> str:
     """Why a move has failed, or ""."""
     departure, spare = pool.departures.get(instance_id), replacement_of(pool, instance_id)
     if pool.doomed(instance_id) or instance_id in pool.ledger.removed:

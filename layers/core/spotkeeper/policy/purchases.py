@@ -1,6 +1,5 @@
 """Turning needs into fleet requests, and each answer into what we remember and try next."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from spotkeeper.model.base import Market
@@ -40,7 +39,7 @@ _UNSUPPORTED = damping.Curve(first=24 * 3600, longest=24 * 3600)
 
 def ladders(pool: Pool, ground: Ground, needs: Sequence[Need]) -> list[list[Attempt]]:
     """A ladder for each need. Each assumes that those before it get their first choice of zone."""
-    counts = Counter(m.zone for id, m in pool.members.items() if id not in pool.ledger.replaced)
+    counts = pool.zones_after_swaps()
     for spare in pool.waiting:
         counts[spare.zone] += 1
         if spare.replaces in pool.members:

@@ -10,16 +10,15 @@ from spotkeeper.model.pods import GRACE_ANNOTATION, MIRROR_ANNOTATION, Pod
 from spotkeeper.model.scheduling import Needs
 from spotkeeper.model.selectors import Labels
 from spotkeeper.model.workloads import Budget, Claim
+from spotkeeper.settings import FALSE, TRUE
 
 MARGIN_SECONDS = 3  # for our call to reach the kubelet, and for clocks that differ
 SOLE_SERVER_RESERVE = 30
 LONGEST_GRACE = 86_400
-YES = ("true", "yes", "on", "1")
-NO = ("false", "no", "off", "0")
 
 _PROTECTIONS = {
-    "karpenter.sh/do-not-disrupt": YES,
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": NO,
+    "karpenter.sh/do-not-disrupt": TRUE,
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": FALSE,
 }
 
 

@@ -7,8 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from spotkeeper.notices import NOTICE_SECONDS
 from spotkeeper.replay import groups, hindsight, keeper
-from spotkeeper.replay.terms import DRAIN, NOTICE, REACTION, SCHEDULE, Outcome, Terms
+from spotkeeper.replay.terms import DRAIN, REACTION, SCHEDULE, Outcome, Terms
 from spotkeeper.replay.trace import DAY, Trace
 
 POLICIES = {
@@ -55,7 +56,7 @@ class Replay:
                 if self.trace.most == 1
                 else []
             ),
-            f"A notice comes {NOTICE} s before each drop, and no earlier recommendation. From then "
+            f"A notice comes {NOTICE_SECONDS} s before each drop, and no earlier recommendation. From then "
             "the zone sells nothing that it would take back.",
             f"A launch follows its cause by {REACTION} s, and the node serves {terms.boot:g} s later. "
             f"A voluntary drain takes {DRAIN} s. Reconcile, and a group's retries, run every {SCHEDULE} s.",

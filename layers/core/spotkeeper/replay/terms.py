@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from spotkeeper.policy.ratio import Ratio
 
-NOTICE = 120
 SCHEDULE = 60  # reconcile's period, and how often a group tries a failed launch again
 REACTION = 5  # from a notice to the launch that answers it
 DRAIN = 20  # from a replacement being Ready to the end of the node that it relieves

@@ -11,7 +11,8 @@ from itertools import count
 import numpy as np
 
 from spotkeeper.model.base import Market
-from spotkeeper.replay.terms import NOTICE, SCHEDULE, Outcome, Terms
+from spotkeeper.notices import NOTICE_SECONDS
+from spotkeeper.replay.terms import SCHEDULE, Outcome, Terms
 from spotkeeper.replay.trace import Trace
 
 
@@ -47,7 +48,7 @@ class World:
         # A zone that is about to shrink sells nothing that it would have to take back without a full notice.
         self._room = {}
         for zone, capacity in trace.for_pool(terms.nodes).items():
-            room = capacity.lowest(ahead=NOTICE)
+            room = capacity.lowest(ahead=NOTICE_SECONDS)
             self._room[zone] = int(room.values[0])
             for start, value in zip(room.starts[1:].tolist(), room.values[1:].tolist(), strict=True):
                 self.at(start, partial(self._resize, zone, value))
@@ -130,7 +131,7 @@ class World:
             victims = self._chance.sample(list(self._held[zone].values()), -self.free(zone))
             for machine in victims:
                 del self._held[zone][machine.id]
-                machine.deadline = self.now + NOTICE
+                machine.deadline = self.now + NOTICE_SECONDS
                 self.at(machine.deadline, partial(self.end, machine))
             self._interruptions += len(victims)
             self.on_notice(victims)

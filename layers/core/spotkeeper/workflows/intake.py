@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tenacity import Retrying, retry_if_exception, wait_random_exponential
+
 from spotkeeper.aws import groups, instances
 from spotkeeper.aws.session import AwsError
 from spotkeeper.model.departures import Cause, Departure
@@ -66,15 +68,15 @@ def settings_of(context: Context, name: str) -> Settings:
 
 def patiently(context: Context, read: Callable[[], T], seconds: float = PATIENCE_SECONDS) -> T:
     """Lambda's own retry would come a minute later."""
-    started, pause = context.clock.now(), 0.2
-    while True:
-        try:
-            return read()
-        except AwsError as error:
-            if (error.refused and not error.busy) or context.clock.now() > started + seconds:
-                raise
-        context.clock.sleep_about(pause)
-        pause = min(pause * 2, 5)
+    until = context.clock.now() + seconds
+    retrying = Retrying(
+        sleep=context.clock.sleep,
+        stop=lambda _: context.clock.now() > until,
+        wait=wait_random_exponential(multiplier=0.4, max=5),
+        retry=retry_if_exception(lambda error: isinstance(error, AwsError) and error.passing),
+        reraise=True,
+    )
+    return retrying(read)
 
 
 def _locate(context: Context, notice: Notice) -> Home | None:

@@ -82,7 +82,7 @@ def watch_replacements(tending: Tending) -> None:
 def give_up_moves(tending: Tending) -> None:
     for id, move in tending.ledger.moves.items():
         pool = tending.pool
-        if (why := moves.failure_of(pool, id, move)) or moves.is_needless(pool, id, move):
+        if (why := moves.failure_of(pool, id)) or moves.is_needless(pool, id, move):
             log.warning("move_undone", pool=pool.name, instance_id=id, reason=why or "it is no longer needed")
             tending.save(moves.given_up(pool, id, why))
     for id, departure in tending.pool.departures.items():

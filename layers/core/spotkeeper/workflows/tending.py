@@ -159,7 +159,7 @@ def _work(tending: Tending, steps: Sequence[Step], stay: Callable[[Pool], bool])
             if (cause := getattr(error, "code", "") or str(error)) not in reported:
                 reported.add(cause)
                 report_error(tending.name, error)
-        passing = any(isinstance(error, AwsError) and (error.busy or not error.refused) for error in errors)
+        passing = any(isinstance(error, AwsError) and error.passing for error in errors)
         if now >= context.until or now > worked_at + ERROR_SECONDS:
             return now <= worked_at + ERROR_SECONDS
         if not (passing or (tending.has_looked and stay(tending.pool))):
