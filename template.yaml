@@ -427,7 +427,6 @@ Resources:
               - Effect: Allow
                 Action:
                   - autoscaling:DescribeInstanceRefreshes
-                  - ec2:DescribeSpotInstanceRequests
                   - pricing:GetProducts
                 Resource: "*"
               - Sid: AuditTheOtherFunctions
@@ -534,6 +533,7 @@ Resources:
               - autoscaling:DescribeScalingActivities
               - ec2:DescribeInstanceTypes
               - ec2:DescribeLaunchTemplateVersions
+              - ec2:DescribeSpotInstanceRequests
               - ec2:DescribeSpotPriceHistory
               - ec2:DescribeSubnets
               - elasticloadbalancing:DescribeTargetGroups

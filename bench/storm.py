@@ -213,8 +213,9 @@ def _timing(plane: ControlPlane, cordons: dict[str, float], last_pods: dict[str,
 def _drain_with_kubectl(
     sandbox: Sandbox, events: list[Json], doomed: list[Instance], exits: ExitStack
 ) -> None:
-    sandbox.lambdas.functions["drain"].close()
-    del sandbox.lambdas.functions["drain"]
+    sandbox.triggers.rules.clear()
+    sandbox.lambdas.functions.pop("drain").close()
+    sandbox.cloud.serve("lambda", "Invoke", lambda call: {"StatusCode": 202})
     for event in events:
         sandbox.lambdas.send("compensate", event)
     for instance in doomed:

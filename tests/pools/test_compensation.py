@@ -304,3 +304,12 @@ def test_a_member_that_is_still_pending_is_replaced_once_and_detached_when_it_ca
     world.cloud.timings.pending = 0.5
     world.interrupt(young, seconds=30)
     assert (young in world.ids(), len(world.bought()), world.sizes()) == (False, 1, (1, 4, 12))
+
+
+def test_the_notices_of_a_wave_that_lambda_holds_back_are_fetched_from_ec2(world):
+    ids = world.add(size=6)
+    first, second, *_ = world.cloud.interrupt(ids)
+    world.compensate(first)
+    world.wait(3)
+    world.compensate(second)
+    assert (world.ids() & set(ids), len(world.bought()), world.sizes()) == (set(), 6, (1, 6, 12))

@@ -1,14 +1,17 @@
 """A departure from its first notice to its last word."""
 
+from collections.abc import Mapping
+
 from spotkeeper.model.departures import RECLAIMS, Cause, Departure
 from spotkeeper.model.ledger import Ledger
 from spotkeeper.model.orders import Order, Origin, Relief
-from spotkeeper.notices import HOOK_SECONDS, Notice
+from spotkeeper.notices import HOOK_SECONDS, NOTICE_SECONDS, Notice
 from spotkeeper.policy.census import Pool
 from spotkeeper.policy.moves import DRAIN_SECONDS, QUEUED, is_asked_for
 from spotkeeper.settings import DrainUncompensated, Settings
 
 STALE_SECONDS = 600  # a reclaim notice this old cannot be true of an instance that still runs
+WAVE_SECONDS = 45
 OUTLIVED_SECONDS = 30
 GIVE_UP_SECONDS = 300  # on clearing a dead node from a cluster that cannot be reached
 FORCE_AHEAD_SECONDS = 1800  # of a maintenance window
@@ -65,6 +68,21 @@ def missed_notices(pool: Pool) -> list[Notice]:
         elif instance.ending and id in pool.members:
             found.append(Notice(instance_id=id, cause=Cause.DIED, at=pool.now, deadline=pool.now))
     return found
+
+
+def unheard_reclaims(pool: Pool, reclaims: Mapping[str, float], older_than: float = 0) -> list[Notice]:
+    """Spot notices that EC2 has on record and we do not."""
+    return [
+        Notice(instance_id=id, cause=Cause.SPOT, at=at, deadline=at + NOTICE_SECONDS)
+        for id, at in reclaims.items()
+        if pool.acting and (id in pool.members or id in pool.ledger.spares) and not pool.doomed(id)
+        if at + older_than <= pool.now < at + NOTICE_SECONDS
+    ]
+
+
+def is_in_a_wave(pool: Pool) -> bool:
+    fresh = (d for d in pool.departures.values() if pool.now < d.noticed_at + WAVE_SECONDS)
+    return sum(departure.cause is Cause.SPOT for departure in fresh) > 1
 
 
 def forced_by_window(departure: Departure, now: float) -> Departure:

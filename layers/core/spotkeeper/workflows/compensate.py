@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from spotkeeper.aws import groups
+from spotkeeper.aws import groups, instances
 from spotkeeper.aws.session import AwsError
 from spotkeeper.model.departures import RECLAIMS
 from spotkeeper.model.groups import LaunchFailure
@@ -18,6 +18,7 @@ from spotkeeper.workflows.hooks import Hooks
 from spotkeeper.workflows.tending import Step, Tending, tend
 
 TABLE_SECONDS = 8
+LATE_SECONDS = 3  # an event that has not reached us by now is being held up
 HOLDER_SECONDS = 5  # a failed launch is recorded nowhere, so the lease's holder may be leaving unaware
 
 
@@ -47,6 +48,7 @@ def capacity_steps() -> list[Step]:
         shortage.review_lending,
         shortage.watch_the_group,
         Hooks(),
+        _fetch_the_rest_of_the_wave,
         swapping.note_replacements,
     ]
 
@@ -111,4 +113,16 @@ def _notice_what_was_missed(tending: Tending) -> None:
         )
         tending.note(amended[1])
     if missed or overdue:
+        context.wake_drain(pool.cluster)
+
+
+def _fetch_the_rest_of_the_wave(tending: Tending) -> None:
+    """At its concurrency limit Lambda lets a wave through a few events at a time, over minutes."""
+    context, pool = tending.context, tending.pool
+    if not endings.is_in_a_wave(pool):
+        return
+    late = endings.unheard_reclaims(pool, instances.marked_for_reclaim(), LATE_SECONDS)
+    for notice in late:
+        tending.note(intake.record(context, notice, pool.name, pool.cluster)[1])
+    if late:
         context.wake_drain(pool.cluster)

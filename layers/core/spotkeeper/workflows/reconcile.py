@@ -9,10 +9,8 @@ from functools import partial
 
 from spotkeeper.aws import instances
 from spotkeeper.aws.session import AwsError
-from spotkeeper.model.departures import Cause
 from spotkeeper.model.ledger import Roster
-from spotkeeper.notices import NOTICE_SECONDS, Notice
-from spotkeeper.policy import standing
+from spotkeeper.policy import endings, standing
 from spotkeeper.policy.census import Pool
 from spotkeeper.telemetry import Metric, log, measure
 from spotkeeper.workflows import access, closing, intake, upkeep
@@ -99,12 +97,7 @@ def _refresh(context: Context, seen: Survey | None, reclaims: dict[str, float], 
     if pool.roster.model_dump() != stored.model_dump():
         context.table.save_roster(pool.name, pool.roster)
 
-    missed = [
-        Notice(instance_id=id, cause=Cause.SPOT, at=at, deadline=at + NOTICE_SECONDS)
-        for id, at in reclaims.items()
-        if pool.acting and (id in pool.members or id in pool.ledger.spares) and not pool.doomed(id)
-        if pool.now < at + NOTICE_SECONDS
-    ]
+    missed = endings.unheard_reclaims(pool, reclaims)
     for notice in missed + (upkeep.silent_deaths(pool, seen) if seen else []):
         if departure := intake.record(context, notice, pool.name, pool.cluster)[1]:
             pool = replace(pool, departures={**pool.departures, notice.instance_id: departure})
