@@ -7,8 +7,9 @@ from collections import Counter
 from statistics import median, quantiles
 
 from bench.rows import Row
-from spotkeeper.model.base import Market
-from spotkeeper.model.shares import SPOT_PERCENT, capacity_labels
+from spotkeeper.kube.model.markets import capacity_labels
+from spotkeeper.shares.model.shares import SPOT_PERCENT
+from spotkeeper.values import Market
 from spotkeeper_sandbox.cluster import objects
 from spotkeeper_sandbox.cluster.plane import ControlPlane
 from spotkeeper_sandbox.cluster.reset import reset

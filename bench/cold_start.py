@@ -21,7 +21,7 @@ from typing import Any
 
 from bench.rows import Row
 from scripts import build_layer
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.values import Instance
 from spotkeeper_sandbox.cluster.objects import deployment, template
 from spotkeeper_sandbox.sandbox import Sandbox

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.rows import Row
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import budget, deployment, pod, template
 from spotkeeper_sandbox.cluster.plane import ControlPlane

@@ -4,7 +4,7 @@ import time
 from statistics import median
 
 from bench.rows import Row
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.sandbox import Sandbox
 from spotkeeper_sandbox.waiting import until
 

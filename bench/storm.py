@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from bench.rows import Row
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.values import Instance
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import deployment, template

@@ -38,7 +38,7 @@ def copy_package(target: Path) -> None:
 
 def trim_service_models(data: Path) -> None:
     """To make a client, botocore lists all 400 services and parses one's model, which is mostly prose."""
-    source = "".join(path.read_text() for path in PACKAGE.glob("aws/*.py"))
+    source = "".join(path.read_text() for path in PACKAGE.glob("aws/services.py"))
     named = set(re.findall(r'"([\w-]+)"', source))
     for service in [path for path in data.iterdir() if path.is_dir() and path.name not in named]:
         shutil.rmtree(service)

@@ -2,7 +2,7 @@
 
 import yaml
 
-from spotkeeper.kube.spotpools import definition
+from spotkeeper.nodes.spotpools import definition
 
 print("# Generated from the settings model: make cluster/spotpool.yaml")
 print(yaml.safe_dump(definition(), sort_keys=False, width=110), end="")

@@ -4,10 +4,10 @@ import json
 import os
 from base64 import b64decode
 
-from spotkeeper.model.base import Json
-from spotkeeper.policy.admission import BadReview, read_request
+from spotkeeper.shares.admit import admit, is_authentic, prepare
+from spotkeeper.shares.policy.admission import BadReview, read_request
 from spotkeeper.telemetry import log
-from spotkeeper.workflows.admit import admit, is_authentic, prepare
+from spotkeeper.values import Json
 
 prepare()
 

@@ -1,7 +1,7 @@
 """Holds each pool's ratio, and finishes whatever was left half done."""
 
-from spotkeeper.workflows.context import LambdaContext, invocation
-from spotkeeper.workflows.reconcile import reconcile, resume
+from spotkeeper.capacity.context import LambdaContext, invocation
+from spotkeeper.jobs.reconcile import reconcile, resume
 
 
 def handler(event: object, lambda_context: LambdaContext) -> object:
@@ -10,19 +10,19 @@ def handler(event: object, lambda_context: LambdaContext) -> object:
             case {"action": "resume", "pool": str(pool)}:
                 resume(context, pool)
             case {"action": "check"}:
-                from spotkeeper.workflows.cluster_checks import check_clusters
+                from spotkeeper.checks.clusters import check_clusters
 
                 return check_clusters(context, event)
             case {"action": "audit"}:
-                from spotkeeper.workflows.audit import audit
+                from spotkeeper.jobs.audit import audit
 
                 audit(context)
             case {"action": "wind-down"}:
-                from spotkeeper.workflows.wind_down import wind_down
+                from spotkeeper.jobs.uninstall import uninstall
 
-                return wind_down(context, event)
+                return uninstall(context, event)
             case dict({"ResponseURL": _}):
-                from spotkeeper.workflows.wind_down import answer_cloudformation
+                from spotkeeper.jobs.uninstall import answer_cloudformation
 
                 answer_cloudformation(context, event)
             case _:

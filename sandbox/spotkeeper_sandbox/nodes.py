@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from spotkeeper.kube.client import ClusterError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import Cloud
 from spotkeeper_sandbox.cloud.values import Ending, Instance
 from spotkeeper_sandbox.cluster.plane import ControlPlane, unless_gone

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from spotkeeper.clock import Clock
-from spotkeeper.kube.webhook import webhook_manifest, webhook_path
-from spotkeeper.model.base import Json
 from spotkeeper.names import KUBERNETES_GROUP
 from spotkeeper.operate import manifests
+from spotkeeper.shares.api.webhook import webhook_manifest, webhook_path
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import Cloud, Timings
 from spotkeeper_sandbox.cloud.values import ACCOUNT, Instance
 from spotkeeper_sandbox.cluster.plane import ControlPlane

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from spotkeeper.agent.metadata import PROVIDERS, Metadata, MetadataError
-from spotkeeper.kube import nodes
-from spotkeeper.model.orders import Order, Origin, Phase
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import deployment, stateful_set
 from spotkeeper_sandbox.waiting import until
@@ -149,8 +149,8 @@ def test_a_notice_drains_the_node_with_no_capacity_lost(cluster, agent):
         until(lambda: mock.polls)
         assert cluster.node("doomed")["spec"] == {}
         deadline = mock.give_notice(120)
-        until(lambda: (found := nodes.progress_of(cluster.node("doomed"))) and found.phase is Phase.DRAINED)
-    assert nodes.order_of(cluster.node("doomed")).deadline == deadline
+        until(lambda: (found := marks.progress_of(cluster.node("doomed"))) and found.phase is Phase.DRAINED)
+    assert marks.request_of(cluster.node("doomed")).deadline == deadline
     assert cluster.pods(node="doomed") == []
     assert "default/web" not in meter.outages
 
@@ -158,8 +158,10 @@ def test_a_notice_drains_the_node_with_no_capacity_lost(cluster, agent):
 @pytest.mark.parametrize(("origin", "lifted"), [(Origin.AGENT, True), (Origin.STACK, False)])
 def test_a_machine_that_comes_back_is_uncordoned_unless_the_stack_holds_it(cluster, agent, origin, lifted):
     cluster.add_node("doomed")
-    nodes.mark(
-        cluster.api, cluster.node("doomed"), Order(cause="stop", origin=origin, deadline=time.time() - 60)
+    marks.mark(
+        cluster.api,
+        cluster.node("doomed"),
+        DrainRequest(cause="stop", origin=origin, deadline=time.time() - 60),
     )
     with mocked("aws") as mock, agent("aws", mock):
         until(lambda: mock.polls >= 2)

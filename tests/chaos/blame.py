@@ -2,7 +2,7 @@
 
 import math
 
-from spotkeeper.policy.census import DOUBT_SECONDS
+from spotkeeper.capacity.model.pool import DOUBT_SECONDS
 
 DESIRED = "DesiredCapacity"
 ABSOLUTE = ("SetDesiredCapacity", "UpdateAutoScalingGroup")

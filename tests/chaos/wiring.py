@@ -16,13 +16,14 @@ from types import SimpleNamespace
 from botocore.exceptions import ClientError, ConnectionClosedError
 
 from spotkeeper.aws import session
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.controller.loop import DrainController
+from spotkeeper.drain.model.requests import Phase
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.election import LEASE
 from spotkeeper.kube.lease import LEASES, SECONDS
-from spotkeeper.model.orders import Phase
-from spotkeeper.workflows import access, seats
-from spotkeeper.workflows.draining.election import LEASE
-from spotkeeper.workflows.draining.engine import Engine
+from spotkeeper.nodes import access, leadership
 from spotkeeper_sandbox.cloud import AwsError, Dropped
 from tests.chaos.scheduler import Executor, Killed
 
@@ -151,7 +152,7 @@ class Seat:
 
 
 def _is_draining(node):
-    progress = nodes.progress_of(node)
+    progress = marks.progress_of(node)
     return progress is None or progress.phase is Phase.DRAINING
 
 
@@ -164,12 +165,12 @@ def _draining(world, api, cluster):
         nonlocal engine
         idle_since, seen = time.monotonic(), len(steps)
         while time.monotonic() < idle_since + ENGINE_IDLE_SECONDS:
-            if not any(map(_is_draining, nodes.marked_nodes(api))):
+            if not any(map(_is_draining, marks.marked_nodes(api))):
                 break
             if engine is None:
                 with suppress(ClusterError):  # a dead holder's lease would take real seconds to expire
                     world.cluster.api.delete(f"{LEASES}/{LEASE}")
-                engine = stack.enter_context(Engine(api, steps.append))
+                engine = stack.enter_context(DrainController(api, steps.append))
             engine.turn()
             if len(steps) > seen:
                 idle_since, seen = time.monotonic(), len(steps)
@@ -185,15 +186,19 @@ def wire(world, patch):
     for name, module in list(sys.modules.items()):
         if not name.startswith("spotkeeper."):
             continue
-        engine = name.startswith(("spotkeeper.kube.", "spotkeeper.workflows.draining."))
+        engine = name.startswith(
+            ("spotkeeper.kube.", "spotkeeper.drain.api.", "spotkeeper.drain.controller.")
+        )
         if engine and vars(module).get("time") is time and name != "spotkeeper.kube.lease":
             patch.setattr(module, "time", virtual_time)
         if not engine and vars(module).get("ThreadPoolExecutor") is ThreadPoolExecutor:
             executor = Executor(clock, side_by_side=name.endswith(".reconcile"))
             patch.setattr(module, "ThreadPoolExecutor", lambda *_, executor=executor: executor)
-    patch.setattr("spotkeeper.workflows.draining.engine.TICK_SECONDS", 0.03)
-    patch.setattr(session, "client", partial(AwsClient, world))
+    patch.setattr("spotkeeper.drain.controller.loop.TICK_SECONDS", 0.03)
+    patch.setattr(
+        session.Aws, "client", lambda _, service, tries, *more: AwsClient(world, service, tries or 3)
+    )
     patch.setattr(access, "_connect", lambda *_: ClusterApi.of(world))
-    patch.setattr(seats, "Lease", partial(Seat, world))
-    patch.setattr(seats, "_draining", partial(_draining, world))
-    patch.setattr(seats, "STANDBY_SECONDS", TURN_SECONDS)
+    patch.setattr(leadership, "Lease", partial(Seat, world))
+    patch.setattr(leadership, "_draining", partial(_draining, world))
+    patch.setattr(leadership, "STANDBY_SECONDS", TURN_SECONDS)

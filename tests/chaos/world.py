@@ -8,17 +8,17 @@ from functools import partial
 
 import pytest
 
+from spotkeeper.capacity.announcer import Announcer
+from spotkeeper.capacity.context import Context, Environment
 from spotkeeper.errors import SpotkeeperError
+from spotkeeper.jobs.compensate import compensate
+from spotkeeper.jobs.drain import drain
+from spotkeeper.jobs.reconcile import reconcile
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import ClusterError
-from spotkeeper.model.pods import RELEASED
+from spotkeeper.kube.model.pods import RELEASED
 from spotkeeper.names import DRAINING
 from spotkeeper.telemetry import log
-from spotkeeper.workflows.announcer import Announcer
-from spotkeeper.workflows.attend import attend
-from spotkeeper.workflows.compensate import compensate
-from spotkeeper.workflows.context import Context, Environment
-from spotkeeper.workflows.reconcile import reconcile
 from spotkeeper_sandbox.cloud import AwsError, Cloud, Ending, Timings
 from spotkeeper_sandbox.cluster.objects import deployment, template
 from tests.chaos.blame import Owner, Zones
@@ -29,7 +29,7 @@ POOL, ROLE = "pool", "spotkeeper"
 BOOT_SECONDS, SCHEDULE_SECONDS, TIMEOUT_SECONDS = 20, 60, 270
 ENVIRONMENT = Environment(table_name="state", drain_function="drain")
 SIZES = ("MinSize", "MaxSize", "DesiredCapacity")
-FUNCTIONS = {"drain": attend, "compensate": compensate, "reconcile": lambda context, _: reconcile(context)}
+FUNCTIONS = {"drain": drain, "compensate": compensate, "reconcile": lambda context, _: reconcile(context)}
 TARGETS = {
     "EC2 Spot Instance Interruption Warning": ("drain", "compensate"),
     "EC2 Instance-terminate Lifecycle Action": ("drain", "compensate"),

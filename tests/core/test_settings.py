@@ -3,8 +3,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotkeeper.kube.spotpools import definition
-from spotkeeper.policy.census import cluster_of
+from spotkeeper.capacity.model.pool import cluster_of
+from spotkeeper.nodes.spotpools import definition
 from spotkeeper.settings import TAG_SETTINGS, TRUE, Settings, is_managed, read_settings
 from tests.core.files import ROOT, template
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from spotkeeper.aws import session
-from spotkeeper.aws.table import Table, UnreadableRecord
+from spotkeeper.capacity.store import Store, UnreadableRecord
 from spotkeeper_sandbox.cloud import Cloud
 
 INSTANCE = "i-0aaaaaaaaaaaaaaa1"
@@ -47,7 +47,7 @@ def test_what_a_release_stored_opens_whole(put, path):
     items = [json.loads(line) for line in path.read_text().splitlines()]
     for item in items:
         put(item)
-    table = Table("stored")
+    table = Store("stored")
     opened = [
         table.ledger("web"),
         table.departures()[INSTANCE],
@@ -56,7 +56,7 @@ def test_what_a_release_stored_opens_whole(put, path):
         table.progress(INSTANCE),
     ]
     for value, item in zip(opened, items, strict=True):
-        assert holds(value.model_dump(mode="json"), json.loads(item["body"]["S"])), item["pk"]
+        assert holds(value.dump(), json.loads(item["body"]["S"])), item["pk"]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,6 @@ def test_what_a_release_stored_opens_whole(put, path):
 def test_an_unreadable_ledger_stops_its_own_pool_only(put, body, version, cause):
     put({"pk": {"S": "ledger"}, "sk": {"S": "bad"}, "body": {"S": body}, "body_format": {"N": version}})
     put(json.loads(FILES[0].read_text().splitlines()[0]))
-    assert list(Table("stored").ledgers()) == ["web"]
+    assert list(Store("stored").ledgers()) == ["web"]
     with pytest.raises(UnreadableRecord, match=cause):
-        Table("stored").acquire("bad", "a function", now=0)
+        Store("stored").acquire("bad", "a function", now=0)

@@ -4,19 +4,21 @@ import threading
 import time
 from contextlib import contextmanager
 
-from spotkeeper.kube import nodes
-from spotkeeper.model.orders import Order, Origin, Phase, Relief
-from spotkeeper.model.pods import RELEASED
-from spotkeeper.policy.verdicts import MARGIN_SECONDS
-from spotkeeper.workflows.drain import run_drains
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, ReplacementStatus
+from spotkeeper.drain.policy.verdicts import MARGIN_SECONDS
+from spotkeeper.drain.run import run_drains
+from spotkeeper.kube.model.pods import RELEASED
 from spotkeeper_sandbox.waiting import until
 
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
 
 
-def forced(seconds=120, relief=Relief.NONE, **terms):
-    return Order(cause="test", origin=Origin.STACK, deadline=time.time() + seconds, relief=relief, **terms)
+def forced(seconds=120, relief=ReplacementStatus.NONE, **terms):
+    return DrainRequest(
+        cause="test", origin=Origin.STACK, deadline=time.time() + seconds, relief=relief, **terms
+    )
 
 
 def last_call_in(seconds, grace=30, **terms):
@@ -24,7 +26,7 @@ def last_call_in(seconds, grace=30, **terms):
 
 
 def voluntary(seconds=120, **terms):
-    return Order(cause="test", origin=Origin.STACK, give_up_at=time.time() + seconds, **terms)
+    return DrainRequest(cause="test", origin=Origin.STACK, give_up_at=time.time() + seconds, **terms)
 
 
 def name(item):
@@ -47,7 +49,7 @@ class Site:
             self.cluster.add_node("spare")
 
     def mark(self, order, node="doomed"):
-        return nodes.mark(self.api, self.cluster.node(node), order)
+        return marks.mark(self.api, self.cluster.node(node), order)
 
     def report(self, step):
         self.times.append(time.time())
@@ -80,7 +82,7 @@ class Site:
             return self.reaches(phase)
 
     def progress(self, node="doomed"):
-        return nodes.progress_of(self.cluster.node(node))
+        return marks.progress_of(self.cluster.node(node))
 
     def reaches(self, phase=Phase.DRAINED, node="doomed", timeout=30):
         until(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from spotkeeper.kube import nodes
+from spotkeeper.drain.api import marks
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import deployment, pod, template
 from spotkeeper_sandbox.waiting import until
@@ -42,8 +42,8 @@ def test_a_forced_drain_reports_in_json_and_can_be_undone(site, cluster):
     before = cluster.node("doomed")
     report = json.loads(drain(cluster, "doomed", "--deadline", "120", "--output", "json").stdout)
     assert (report["emptied"], report["phase"], report["steps"][0]["kind"]) == (True, "drained", "cordoned")
-    assert nodes.marked_nodes(site.api) == []
-    assert cluster.node("doomed")["spec"] == {"unschedulable": True, "taints": [nodes.TAINT]}
+    assert marks.marked_nodes(site.api) == []
+    assert cluster.node("doomed")["spec"] == {"unschedulable": True, "taints": [marks.TAINT]}
     assert drain(cluster, "doomed", "--undo").returncode == 0
     after = cluster.node("doomed")
     assert (after["spec"], after["metadata"]["labels"]) == ({}, before["metadata"]["labels"])
@@ -87,7 +87,7 @@ def test_a_killed_drain_is_finished_by_the_next_from_what_the_cluster_says(site,
         with site.engine():
             site.reaches()
     assert (meter.workloads["default/web"].fewest, meter.workloads["default/web"].most) == (2, 4)
-    assert (site.left(), nodes.marked_nodes(site.api)) == ([], [])
+    assert (site.left(), marks.marked_nodes(site.api)) == ([], [])
 
 
 def test_the_command_follows_a_drain_that_another_engine_carries_out(site, cluster):

@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from spotkeeper.kube import nodes, pods
-from spotkeeper.model.orders import Phase, Relief
-from spotkeeper.model.pods import Pod
-from spotkeeper.workflows.drain import blockers, is_empty
+from spotkeeper.drain.api import marks, pods
+from spotkeeper.drain.model.requests import Phase, ReplacementStatus
+from spotkeeper.drain.run import blockers, is_empty
+from spotkeeper.kube.model.pods import Pod
 from spotkeeper_sandbox.cluster.objects import (
     budget,
     daemon_set,
@@ -30,7 +30,7 @@ def graces(cluster):
 
 
 def unrouted(cluster):
-    return nodes.UNROUTED_LABEL in cluster.node("doomed")["metadata"]["labels"]
+    return marks.UNROUTED_LABEL in cluster.node("doomed")["metadata"]["labels"]
 
 
 def held(app, **pods):
@@ -80,7 +80,7 @@ def test_only_the_last_ready_pod_of_a_service_trades_its_long_grace_for_serving_
     web = deployment("web", 2, template("web", grace=300, stop=60))
     site.deploy(web, service("web"), deployment("worker", 1, template("worker", grace=300)), spare=False)
     with site.engine():
-        site.mark(forced(relief=Relief.COMING))
+        site.mark(forced(relief=ReplacementStatus.COMING))
         site.hears("last-call", "worker")
         site.hears("last-call", "web")
         site.hears("waiting", "web", "room")
@@ -103,7 +103,7 @@ def test_with_no_room_pods_serve_and_stay_routed_until_a_node_comes(site, cluste
     site.deploy(stateful_set("db"), deployment("app", strategy=RECREATE), job("batch"), spare=False)
     until(lambda: len(cluster.serving()) == 3)
     with site.engine():
-        site.mark(forced(relief=Relief.COMING))
+        site.mark(forced(relief=ReplacementStatus.COMING))
         site.hears("waiting", saying="room", count=3)
         assert len(cluster.serving()) == 3 and not unrouted(cluster)
         cluster.add_node("spare")
@@ -121,7 +121,7 @@ def test_nodes_that_cannot_take_the_pod_are_not_room(site, cluster):
     cluster.kubectl("taint", "node", "tainted", "gpu=yes:NoSchedule")
     cluster.apply(pod("hog", template("hog", cpu="3"), nodeName="busy"))
     with site.engine():
-        site.mark(forced(relief=Relief.COMING))
+        site.mark(forced(relief=ReplacementStatus.COMING))
         site.hears("waiting", saying="room")
         assert not site.told("evicted")
         cluster.api.delete("/api/v1/namespaces/default/pods/hog")
@@ -135,7 +135,7 @@ def test_when_nothing_could_be_bought_pods_serve_to_their_last_call_or_to_the_en
 ):
     site.deploy(stateful_set("db"), deployment("web"), spare=False)
     with site.engine():
-        site.mark(order := last_call_in(1, relief=Relief.FAILED, keep_unplaced=keep_unplaced))
+        site.mark(order := last_call_in(1, relief=ReplacementStatus.FAILED, keep_unplaced=keep_unplaced))
         if keep_unplaced:
             site.hears("waiting", "db", "to the end")
             assert len(cluster.serving()) == 2

@@ -9,13 +9,13 @@ from copy import copy
 
 import pytest
 
-from spotkeeper.kube import nodes
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.model.requests import Phase, ReplacementStatus
+from spotkeeper.drain.run import drain_node
 from spotkeeper.kube.client import ClusterError
+from spotkeeper.kube.election import LEASE
 from spotkeeper.kube.lease import Lease
-from spotkeeper.model.orders import Phase, Relief
-from spotkeeper.names import ORDER_ANNOTATION
-from spotkeeper.workflows.drain import drain_node
-from spotkeeper.workflows.draining.election import LEASE
+from spotkeeper.names import REQUEST_ANNOTATION
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import budget, deployment, pod, stateful_set, template
 from spotkeeper_sandbox.waiting import until
@@ -129,14 +129,16 @@ def test_a_pod_that_cannot_be_given_back_strands_no_other(site, cluster):
         site.hears("released", count=2)
     refusing = proxied(site.api, lambda _, path: 403 if "/guarded" in path else None)
     with refusing as (api, _), pytest.raises(ClusterError, match="403"):
-        nodes.undo(api, cluster.node("doomed"))
+        marks.undo(api, cluster.node("doomed"))
     assert [pod["metadata"]["labels"]["app"] for pod in site.released()] == ["guarded"]
 
 
 def test_the_command_gives_pods_back_itself_when_whoever_lifted_the_order_did_not(site, cluster):
     def lift(step):
         if step.kind == "released":
-            cluster.api.patch("/api/v1/nodes/doomed", {"metadata": {"annotations": {ORDER_ANNOTATION: None}}})
+            cluster.api.patch(
+                "/api/v1/nodes/doomed", {"metadata": {"annotations": {REQUEST_ANNOTATION: None}}}
+            )
 
     failures = iter([500])  # the engine's own one try
 
@@ -181,7 +183,7 @@ def test_a_drain_lists_no_more_pods_than_it_needs(site, cluster):
     for n in range(30):
         cluster.add_node(f"spare-{n}")
     with proxied(site.api) as (api, requests), site.engine(api):
-        site.mark(forced(relief=Relief.COMING))
+        site.mark(forced(relief=ReplacementStatus.COMING))
         site.reaches()
     lists = {path for method, path in requests if method == "GET" and "/pods?" in path}
     assert all("Selector=" in path for path in lists)
@@ -196,7 +198,7 @@ def test_in_a_storm_no_pod_moves_to_a_doomed_node_and_no_capacity_is_lost(site, 
     cluster.settle()
     with Meter(cluster) as meter, site.engine():
         with ThreadPoolExecutor(12) as pool:
-            list(pool.map(lambda node: site.mark(forced(relief=Relief.COMING), node), doomed))
+            list(pool.map(lambda node: site.mark(forced(relief=ReplacementStatus.COMING), node), doomed))
         site.hears("waiting", saying="room", count=60)
         cluster.add_node("first", pods=15)
         site.hears("gone", count=15)

@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from spotkeeper.kube import nodes, pods
+from spotkeeper.drain.api import marks, pods
+from spotkeeper.drain.model.requests import Phase, ReplacementStatus
 from spotkeeper.kube.client import ClusterError
-from spotkeeper.model.orders import Phase, Relief
-from spotkeeper.model.pods import Pod
-from spotkeeper.model.workloads import Deployment, ReplicaSet
+from spotkeeper.kube.model.pods import Pod
+from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import budget, deployment, replica_set, service, template
 from spotkeeper_sandbox.waiting import until
@@ -256,7 +256,7 @@ def test_a_rollout_that_hangs_gives_way_to_eviction_before_the_last_call(site, c
 def test_while_a_node_is_coming_pods_are_released_only_as_room_appears(site, cluster):
     site.deploy(*(deployment(app, 1, template(app, cpu="1")) for app in "abc"), spare=False)
     with Meter(cluster) as meter, site.engine():
-        site.mark(forced(relief=Relief.COMING))
+        site.mark(forced(relief=ReplacementStatus.COMING))
         site.hears("waiting", saying="room", count=3)
         assert not site.told("released")
         cluster.add_node("small", cpu=2)
@@ -268,7 +268,7 @@ def test_while_a_node_is_coming_pods_are_released_only_as_room_appears(site, clu
     assert meter.replica_seconds_lost == 0
 
 
-@pytest.mark.parametrize("relief", [Relief.NONE, Relief.FAILED])
+@pytest.mark.parametrize("relief", [ReplacementStatus.NONE, ReplacementStatus.FAILED])
 def test_with_no_node_coming_an_autoscaler_sees_a_pending_pod_while_the_old_one_serves(site, cluster, relief):
     site.deploy(deployment("web"), spare=False)
     with site.engine():
@@ -323,7 +323,7 @@ def test_one_replica_in_each_zone_stays_one_in_each_zone(site, cluster, rule, ot
         cluster.add_node(zone, cpu=others_cpu, labels={ZONE: zone})
     site.deploy(deployment("web", 3, template("web", cpu="1", spec=rule)), spare=False, labels={ZONE: "a"})
     with site.engine():
-        site.mark(forced(relief=Relief.COMING))
+        site.mark(forced(relief=ReplacementStatus.COMING))
         site.hears("waiting", saying="room")
         cluster.add_node("spare", labels={ZONE: "a"})
         site.reaches()
@@ -339,7 +339,7 @@ def test_an_undone_drain_gives_its_pods_back(site, cluster):
     with site.engine():
         site.mark(voluntary())
         site.hears("released")
-        nodes.undo(site.api, cluster.node("doomed"))
+        marks.undo(site.api, cluster.node("doomed"))
         until(lambda: len(cluster.pods()) == 1 and not site.released(), "the successor to be dropped")
     (after,) = cluster.pods()
     assert (name(after), after["metadata"]["labels"]) == (name(before), before["metadata"]["labels"])
@@ -386,7 +386,7 @@ def test_the_online_boutique_moves_off_a_full_cluster_with_no_service_down(site,
     cluster.settle()
     cluster.kubelet.start_seconds = 0.5
     with Meter(cluster) as meter, site.engine():
-        site.mark(forced(relief=Relief.COMING))
+        site.mark(forced(relief=ReplacementStatus.COMING))
         site.hears("waiting", saying="room", count=len(meter.workloads))
         cluster.add_node("replacement")
         site.reaches()

@@ -1,11 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
-from spotkeeper.kube import nodes
-from spotkeeper.kube.inventory import nodes_of
-from spotkeeper.model.orders import Origin, Phase, Relief
-from spotkeeper.names import INSTANCE_ID_LABEL, ORDER_ANNOTATION
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.model.requests import Origin, Phase, ReplacementStatus
+from spotkeeper.names import INSTANCE_ID_LABEL, REQUEST_ANNOTATION
+from spotkeeper.nodes import out_of_service
+from spotkeeper.nodes.inventory import nodes_of
 from spotkeeper_sandbox.cluster.objects import daemon_set, deployment, stateful_set
 from spotkeeper_sandbox.waiting import until
 from tests.drain.site import forced, name, voluntary
@@ -34,33 +36,36 @@ def test_of_many_marks_at_once_one_is_first_and_the_earliest_deadline_wins(site,
     cluster.add_node("doomed")
     node, orders = cluster.node("doomed"), [voluntary(), forced(100), forced(60), forced(120), voluntary()]
     with ThreadPoolExecutor(len(orders)) as pool:
-        assert sum(pool.map(lambda order: nodes.mark(site.api, node, order), orders)) == 1
-    (marked,) = nodes.marked_nodes(site.api)
-    assert (nodes.order_of(marked).deadline, nodes.order_of(marked).give_up_at) == (orders[2].deadline, None)
-    assert marked["spec"] == {"unschedulable": True, "taints": [nodes.TAINT]}
+        assert sum(pool.map(lambda order: marks.mark(site.api, node, order), orders)) == 1
+    (marked,) = marks.marked_nodes(site.api)
+    assert (marks.request_of(marked).deadline, marks.request_of(marked).give_up_at) == (
+        orders[2].deadline,
+        None,
+    )
+    assert marked["spec"] == {"unschedulable": True, "taints": [marks.TAINT]}
     assert expired(cluster) == ("True", "InstanceToBeTerminated")
     assert len(list(cluster.api.items("/api/v1/events", fieldSelector="reason=InstanceToBeTerminated"))) == 1
 
 
 def test_a_repeated_order_writes_nothing_and_an_agent_does_not_unsay_the_stack(site, cluster):
     cluster.add_node("doomed")
-    site.mark(order := forced(relief=Relief.COMING))
+    site.mark(order := forced(relief=ReplacementStatus.COMING))
     before = version(cluster)
     site.mark(order)
-    site.mark(forced(200).but(origin=Origin.AGENT))
-    nodes.set_expired(site.api, cluster.node("doomed"), True)
+    site.mark(replace(forced(200), origin=Origin.AGENT))
+    marks.set_expired(site.api, cluster.node("doomed"), True)
     assert version(cluster) == before
-    site.mark(order.but(relief=Relief.FAILED))
-    assert nodes.order_of(cluster.node("doomed")).relief is Relief.FAILED
+    site.mark(replace(order, relief=ReplacementStatus.FAILED))
+    assert marks.request_of(cluster.node("doomed")).relief is ReplacementStatus.FAILED
 
 
 def test_undo_lifts_our_marks_and_leaves_those_of_others(site, cluster):
-    cluster.add_node("doomed", labels={nodes.UNROUTED_LABEL: "admin"})
+    cluster.add_node("doomed", labels={marks.UNROUTED_LABEL: "admin"})
     cluster.kubectl("cordon", "doomed")
     cluster.kubectl("taint", "node", "doomed", "gpu=yes:NoSchedule")
     before = cluster.node("doomed")
     site.drain(voluntary())
-    nodes.undo(site.api, cluster.node("doomed"))
+    marks.undo(site.api, cluster.node("doomed"))
     after = cluster.node("doomed")
     assert (after["spec"], after["metadata"]["labels"]) == (before["spec"], before["metadata"]["labels"])
     assert not any(key.startswith("spotkeeper") for key in after["metadata"].get("annotations", {}))
@@ -72,8 +77,8 @@ def test_a_refusal_does_not_undo_the_forced_order_that_overtook_it(site, cluster
     site.mark(voluntary())
     seen = cluster.node("doomed")
     site.mark(forced())
-    assert not nodes.conclude(site.api, seen, None)
-    assert nodes.order_of(cluster.node("doomed")).forced
+    assert not marks.conclude(site.api, seen, None)
+    assert marks.request_of(cluster.node("doomed")).forced
 
 
 def test_an_uncordon_cancels_a_voluntary_drain(site, cluster):
@@ -88,18 +93,18 @@ def test_an_uncordon_cancels_a_voluntary_drain(site, cluster):
 
 def test_the_order_of_a_killed_command_is_void_once_it_has_lapsed_or_was_uncordoned(site, cluster):
     site.deploy(stateful_set("db"), spare=False)
-    site.mark(forced(-60).but(origin=Origin.CLI))
+    site.mark(replace(forced(-60), origin=Origin.CLI))
     site.mark(voluntary())
-    assert not nodes.order_of(cluster.node("doomed")).forced
-    nodes.undo(site.api, cluster.node("doomed"))
+    assert not marks.request_of(cluster.node("doomed")).forced
+    marks.undo(site.api, cluster.node("doomed"))
 
-    site.mark(forced().but(origin=Origin.CLI))
+    site.mark(replace(forced(), origin=Origin.CLI))
     cluster.api.patch("/api/v1/nodes/doomed", {"spec": {"unschedulable": None}})
     site.mark(voluntary())
-    assert not nodes.order_of(cluster.node("doomed")).forced
-    nodes.undo(site.api, cluster.node("doomed"))
+    assert not marks.request_of(cluster.node("doomed")).forced
+    marks.undo(site.api, cluster.node("doomed"))
 
-    assert "outlived" in site.drain(forced(-60).but(origin=Origin.CLI), Phase.REFUSED).reason
+    assert "outlived" in site.drain(replace(forced(-60), origin=Origin.CLI), Phase.REFUSED).reason
     assert (cluster.node("doomed")["spec"], site.told("last-call")) == ({}, [])
 
 
@@ -107,7 +112,7 @@ def test_a_mangled_order_on_one_node_stops_no_other_drain(site, cluster):
     site.deploy(deployment("web"))
     cluster.add_node("mangled", pods=0)
     site.mark(forced(), "mangled")
-    cluster.api.patch("/api/v1/nodes/mangled", {"metadata": {"annotations": {ORDER_ANNOTATION: "{"}}})
+    cluster.api.patch("/api/v1/nodes/mangled", {"metadata": {"annotations": {REQUEST_ANNOTATION: "{"}}})
     assert site.drain(forced()).phase is Phase.DRAINED
 
 
@@ -117,14 +122,14 @@ def test_the_pods_of_a_dead_node_are_freed_at_once(site, cluster, terminated):
     cluster.kill_node("doomed")
     node = cluster.node("doomed")
     for _ in range(2):
-        nodes.clear_dead_node(site.api, node, terminated)
+        out_of_service.clear_dead_node(site.api, node, terminated)
     until(lambda: cluster.serving("app=db", node="spare"))
     if terminated:
         assert cluster.api.find("/api/v1/nodes/doomed") is None
     else:
-        assert nodes.OUT_OF_SERVICE in cluster.node("doomed")["spec"]["taints"]
-        nodes.revive(site.api, cluster.node("doomed"))
-        assert nodes.OUT_OF_SERVICE not in cluster.node("doomed")["spec"].get("taints", [])
+        assert out_of_service.OUT_OF_SERVICE in cluster.node("doomed")["spec"]["taints"]
+        out_of_service.revive(site.api, cluster.node("doomed"))
+        assert out_of_service.OUT_OF_SERVICE not in cluster.node("doomed")["spec"].get("taints", [])
 
 
 def test_a_new_node_with_a_dead_ones_name_is_left_alone(site, cluster):
@@ -132,5 +137,5 @@ def test_a_new_node_with_a_dead_ones_name_is_left_alone(site, cluster):
     dead = cluster.node("doomed")
     cluster.api.delete("/api/v1/nodes/doomed")
     site.deploy(stateful_set("db"), spare=False)
-    nodes.clear_dead_node(site.api, dead, terminated=True)
+    out_of_service.clear_dead_node(site.api, dead, terminated=True)
     assert (site.left(), cluster.node("doomed")["spec"]) == (["db-0"], {})

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
-from spotkeeper.model.drains import Act, Occupancy, Tenant
-from spotkeeper.model.orders import Order, Origin, Relief
-from spotkeeper.model.pods import HASH_LABEL, RELEASED, Owner, Pod, Release
-from spotkeeper.model.scheduling import Host, Needs, pod_total, thousandths
-from spotkeeper.model.selectors import Index, Requirement, Selector
-from spotkeeper.model.workloads import Budget, Deployment, Namespace, ReplicaSet, Service, Workload
-from spotkeeper.policy import last_calls, verdicts
-from spotkeeper.policy.draining import plan
-from spotkeeper.policy.room import Fit, Room
+from spotkeeper.drain.model.decisions import Act, DrainingPod, Occupancy
+from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
+from spotkeeper.drain.policy import last_calls, verdicts
+from spotkeeper.drain.policy.evictions import plan
+from spotkeeper.drain.policy.room import Fit, Room
+from spotkeeper.kube.model.pods import HASH_LABEL, RELEASED, Owner, Pod, Release
+from spotkeeper.kube.model.scheduling import Constraints, Node, pod_total, thousandths
+from spotkeeper.kube.model.selectors import Index, Requirement, Selector
+from spotkeeper.kube.model.workloads import Budget, Deployment, Namespace, ReplicaSet, Service, Workload
 
 NOW = 1000
 OWNER = Owner("ReplicaSet", "web", "rs")
@@ -62,11 +62,11 @@ def replica(number, node, ready, released=False, replicas=1):
 
 
 orders = st.builds(
-    Order,
+    DrainRequest,
     cause=st.just("test"),
     origin=st.sampled_from(Origin),
     deadline=st.none() | st.integers(NOW - 50, NOW + 200),
-    relief=st.sampled_from(Relief),
+    relief=st.sampled_from(ReplacementStatus),
     since=st.just(NOW - 1),
 )
 
@@ -84,9 +84,9 @@ def scenes(draw, orders=orders):
     budgets = [
         Budget("web", Selector(), allowed) for allowed in draw(st.lists(st.integers(0, 3), max_size=1))
     ]
-    nodes = {"safe": Host("safe", {}, {"pods": 1000 * draw(st.integers(0, 8))})}
+    nodes = {"safe": Node("safe", {}, {"pods": 1000 * draw(st.integers(0, 8))})}
     world = World(replicas, draw(st.integers(0, 3)), [pod for pod in pods if not pod.release], budgets, nodes)
-    tenants = [Tenant(pod, marked[pod.node]) for pod in pods if pod.node in marked]
+    tenants = [DrainingPod(pod, marked[pod.node]) for pod in pods if pod.node in marked]
     return world, pods, plan(tenants, marked, world, NOW)
 
 
@@ -121,7 +121,7 @@ def test_a_last_call_is_made_exactly_when_it_is_due(scene):
 
 
 @quick
-@given(scenes(orders.map(lambda order: order.but(deadline=None))))
+@given(scenes(orders.map(lambda order: replace(order, deadline=None))))
 def test_voluntary_drains_together_stay_within_max_surge_and_delete_nothing(scene):
     world, pods, decisions = scene
     new = doing(decisions, Act.RELEASE)
@@ -138,18 +138,18 @@ def test_no_serving_pod_is_evicted_with_nowhere_to_go_whatever_its_budget_allows
 
 
 def test_processes_that_each_guard_one_node_keep_one_pod_of_a_service_between_them():
-    order = Order(cause="test", origin=Origin.AGENT, deadline=NOW + 120)
+    order = DrainRequest(cause="test", origin=Origin.AGENT, deadline=NOW + 120)
     pods = [replace(replica(number, node, ready=True), grace=300) for number, node in enumerate("ab")]
     world = World(owned=pods, services=[Service("web", Selector())])
     marked = [("a", order), ("b", order)]
-    calls = [last_calls.schedule([Tenant(pod, order)], world, marked)[0].last_call for pod in pods]
+    calls = [last_calls.schedule([DrainingPod(pod, order)], world, marked)[0].last_call for pod in pods]
     assert sorted(call > NOW for call in calls) == [False, True]
 
 
 def test_a_node_that_reports_no_readiness_is_room_as_it_is_for_the_scheduler():
     def is_open(*statuses):
         status = {"conditions": [{"type": "Ready", "status": each} for each in statuses]}
-        return Host.parse({"metadata": {"name": "n", "creationTimestamp": None}, "status": status}).open
+        return Node.parse({"metadata": {"name": "n", "creationTimestamp": None}, "status": status}).open
 
     assert [is_open(), is_open("True"), is_open("False"), is_open("Unknown")] == [True, True, False, False]
 
@@ -176,11 +176,11 @@ def test_whatever_the_sequence_of_orders_the_earliest_deadline_stands(arrivals):
 @quick
 @given(st.lists(st.integers(0, 10), max_size=5), st.lists(st.integers(1, 6), max_size=15))
 def test_room_is_promised_first_fit_and_never_twice(capacities, sizes):
-    hosts = {f"n{n}": Host(f"n{n}", {}, {"cpu": cpu}) for n, cpu in enumerate(capacities)}
+    hosts = {f"n{n}": Node(f"n{n}", {}, {"cpu": cpu}) for n, cpu in enumerate(capacities)}
     room, free = Room(World(nodes=hosts), ()), list(capacities)
     for size in sizes:
         fitting = next((n for n, left in enumerate(free) if left >= size), None)
-        fit = room.take(Pod("ns", "p", "u"), replace(Needs(), requests=(("cpu", size),)))
+        fit = room.take(Pod("ns", "p", "u"), replace(Constraints(), requests=(("cpu", size),)))
         assert fit is (Fit.NO if fitting is None else Fit.YES)
         if fitting is not None:
             free[fitting] -= size

@@ -1,7 +1,7 @@
 import pytest
 
 from spotkeeper.aws import session
-from spotkeeper.workflows import access
+from spotkeeper.nodes import access
 from spotkeeper_sandbox.cloud import Timings
 from spotkeeper_sandbox.sandbox import Sandbox
 from tests.operate.site import Site

@@ -10,14 +10,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 
-from spotkeeper.aws.table import Table
-from spotkeeper.kube import nodes, pods
-from spotkeeper.kube.spotpools import SPOTPOOLS
-from spotkeeper.model.pods import RELEASED, Pod
-from spotkeeper.model.workloads import Deployment, ReplicaSet
+from spotkeeper.capacity.store import Store
+from spotkeeper.drain.api import marks, pods
+from spotkeeper.jobs import uninstall
+from spotkeeper.kube.model.pods import RELEASED, Pod
+from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
 from spotkeeper.names import MANAGED_TAG
+from spotkeeper.nodes.spotpools import SPOTPOOLS
 from spotkeeper.operate import manifests
-from spotkeeper.workflows import wind_down
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.waiting import until
 from spotkeeper_sandbox.web import PUBLIC_AUTHORITY
@@ -149,7 +149,7 @@ def assert_nothing_is_stranded(site, old):
     assert [each.id for each in site.cloud.instances(site.name)] == [old.id]
     assert site.cloud.group(site.name)["DesiredCapacity"] == 1
     assert not site.cluster.node(site.node_of(old))["spec"].get("unschedulable")
-    assert site.cluster.pods(RELEASED) == [] and nodes.marked_nodes(site.cluster.api) == []
+    assert site.cluster.pods(RELEASED) == [] and marks.marked_nodes(site.cluster.api) == []
     assert site.cluster.serving("app=web")
 
 
@@ -164,7 +164,7 @@ def test_undo_takes_back_a_move_under_way_and_then_removes_everything(site):
     assert (site.entries(), site.hooks()) == ([], [])
     assert MANAGED_TAG not in {*site.tags(), *site.cloud.instance(old.id).tags}
     conditions = site.cluster.node(site.node_of(old))["status"]["conditions"]
-    assert nodes.EXPIRED not in [each["type"] for each in conditions]
+    assert marks.EXPIRED not in [each["type"] for each in conditions]
     assert site.run("connect", "demo", "--undo", "-o", "json").json["changes"] == []
 
 
@@ -177,7 +177,7 @@ def test_undo_of_one_group_leaves_the_rest_and_connecting_again_lets_it_move(sit
     assert len(site.entries()) == 3 and len(installed(site)) == len(manifests.wanted("url"))
     assert [pool["name"] for pool in site.run("status", "-o", "json").json["pools"]] == [f"{site.name}-other"]
     site.run("connect", "demo", "--group", site.name)
-    assert Table(site.outputs["TableName"]).ledger(site.name).closing_until == 0
+    assert Store(site.outputs["TableName"]).ledger(site.name).closing_until == 0
 
 
 def test_undo_deletes_spotpools_only_when_told_to(site):
@@ -209,12 +209,12 @@ def test_undo_cleans_up_after_a_deleted_stack_once_told_that_it_is_deleted(site)
 def test_undo_waits_for_an_interrupted_node_to_be_seen_off(site):
     (old,) = site.group(1)
     site.cloud.interrupt([old.id], notice=3)
-    until(lambda: Table(site.outputs["TableName"]).departures())
+    until(lambda: Store(site.outputs["TableName"]).departures())
 
     assert site.run("connect", "demo", "--undo").code == 0
 
     assert not site.cloud.instance(old.id).alive and len(site.cloud.instances(site.name)) == 1
-    assert nodes.marked_nodes(site.cluster.api) == []
+    assert marks.marked_nodes(site.cluster.api) == []
 
 
 @pytest.fixture
@@ -276,7 +276,7 @@ def test_a_wind_down_that_cannot_finish_says_so_and_how_to_go_on(site, cloudform
             raise AwsError("AccessDenied", "not authorized", 403)
 
     function = site.sandbox.lambdas.functions["reconcile"]
-    short = replace(function.definition, timeout=wind_down.REPLY_SECONDS)
+    short = replace(function.definition, timeout=uninstall.REPLY_SECONDS)
     site.monkeypatch.setattr(function, "definition", short)
     with site.cloud.intercept(deny):
         reply = cloudformation("Delete")

@@ -5,7 +5,7 @@ from base64 import b64decode
 
 import pytest
 
-from spotkeeper.kube.webhook import WEBHOOK, webhook_manifest
+from spotkeeper.shares.api.webhook import WEBHOOK, webhook_manifest
 from spotkeeper.telemetry import Metric
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cluster.objects import daemon_set, deployment, pod, stateful_set, template

@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotkeeper.model.base import Market
-from spotkeeper.notices import NOTICE_SECONDS
-from spotkeeper.policy import damping
-from spotkeeper.policy.ratio import most_moves
+from spotkeeper.capacity.model.notices import NOTICE_SECONDS
+from spotkeeper.capacity.model.ratio import most_moves
+from spotkeeper.capacity.policy import backoff
 from spotkeeper.replay import groups, hindsight
 from spotkeeper.replay.keeper import Keeper, spotkeeper
 from spotkeeper.replay.terms import REACTION, Terms
 from spotkeeper.replay.trace import Steps, Trace, read_trace
 from spotkeeper.replay.world import World
+from spotkeeper.values import Market
 
 
 def trace(*zones, gap=600):
@@ -116,7 +116,7 @@ def test_spot_that_comes_and_goes_is_held_off_until_a_quiet_period(monkeypatch):
     assert max(np.diff(returns(outcome))) > 1800
     assert outcome.availability == 1 and outcome.spot[-1] == 10
 
-    monkeypatch.setattr(damping, "RETURN_TO_SPOT", damping.Curve(first=10, longest=10))
+    monkeypatch.setattr(backoff, "RETURN_TO_SPOT", backoff.Curve(first=10, longest=10))
     assert spotkeeper(flapping, Terms(10)).interruptions > outcome.interruptions
 
 
@@ -124,8 +124,8 @@ def test_the_hold_off_grows_with_each_quick_fallback_and_starts_over_after_a_qui
     strikes, now, holds = {}, 0, []
     for quiet in (0, 600, 600, 600, 600, 1000):
         now += quiet
-        strikes = damping.strike(strikes, damping.SPOT, damping.RETURN_TO_SPOT, now)
-        holds.append(strikes[damping.SPOT].until - now)
+        strikes = backoff.strike(strikes, backoff.SPOT, backoff.RETURN_TO_SPOT, now)
+        holds.append(strikes[backoff.SPOT].until - now)
         now += holds[-1]
     assert holds == [10, 80, 640, 1800, 1800, 10]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from spotkeeper.aws import session
-from spotkeeper.kube.webhook import webhook_manifest
+from spotkeeper.shares.api.webhook import webhook_manifest
 from spotkeeper_sandbox.sandbox import CLUSTER, Sandbox
 from spotkeeper_sandbox.waiting import until
 from spotkeeper_sandbox.web import PUBLIC_AUTHORITY

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from spotkeeper.kube.webhook import WEBHOOK
-from spotkeeper.model.base import Market
-from spotkeeper.model.shares import MIN_ON_DEMAND, SIDE_LABEL, SPOT_PERCENT, capacity_labels
+from spotkeeper.kube.model.markets import capacity_labels
+from spotkeeper.shares.api.webhook import WEBHOOK
+from spotkeeper.shares.model.shares import MIN_ON_DEMAND, SIDE_LABEL, SPOT_PERCENT
+from spotkeeper.values import Market
 from spotkeeper_sandbox.cluster import objects
 from spotkeeper_sandbox.waiting import until
 

@@ -7,14 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.model.requests import DrainRequest, Origin
+from spotkeeper.drain.run import drain_node
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Patch
-from spotkeeper.kube.webhook import WEBHOOK
-from spotkeeper.model.orders import Order, Origin
-from spotkeeper.model.pods import RELEASED
-from spotkeeper.model.shares import side_key
-from spotkeeper.workflows.drain import drain_node
-from spotkeeper.workflows.shares import keep_shares, read_shares
+from spotkeeper.kube.model.markets import market_key
+from spotkeeper.kube.model.pods import RELEASED
+from spotkeeper.shares.api.webhook import WEBHOOK
+from spotkeeper.shares.reconciler import keep_shares, read_shares
 from spotkeeper_sandbox.cluster import objects
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.waiting import until
@@ -169,7 +170,7 @@ def test_nothing_moves_during_a_drain_or_a_rollout(cluster, keep):
     spilled(cluster, objects.deployment("web", 2, shared(100)), count=2)
     before = names(cluster)
     cluster.add_node("doomed")
-    nodes.mark(cluster.api, cluster.node("doomed"), Order(cause="test", origin=Origin.STACK))
+    marks.mark(cluster.api, cluster.node("doomed"), DrainRequest(cause="test", origin=Origin.STACK))
     assert keep()[0].note == "waiting for a drain to end"
     cluster.api.delete(f"{nodes.NODES}/doomed")
     cluster.apply(objects.deployment("web", 2, shared(100, start=math.inf)))
@@ -203,7 +204,7 @@ def test_with_the_webhook_off_nothing_moves_but_a_scale_down_restores_the_share(
 
 def test_nodes_get_the_label_of_their_side_whoever_named_their_market(cluster, keep):
     cluster.add_node("a", labels={"karpenter.sh/capacity-type": "spot"})
-    cluster.add_node("b", labels={"eks.amazonaws.com/capacityType": "ON_DEMAND", side_key("spot"): "true"})
+    cluster.add_node("b", labels={"eks.amazonaws.com/capacityType": "ON_DEMAND", market_key("spot"): "true"})
     cluster.add_node("c")
     assert keep() == []
     sides = [
@@ -221,7 +222,7 @@ def test_the_successors_of_an_interrupted_node_keep_the_split(cluster, sandbox, 
     for side in ("spot", "on-demand"):
         add_nodes(cluster, side, first=1)
     with Meter(cluster) as meter:
-        order = Order(cause="interruption", origin=Origin.STACK, deadline=time.time() + 120)
+        order = DrainRequest(cause="interruption", origin=Origin.STACK, deadline=time.time() + 120)
         drain_node(cluster.member_api, doomed, order, lambda step: None)
         assert settled(cluster, 20) == (14, 6)
     assert not cluster.serving(node=doomed)

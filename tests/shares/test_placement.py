@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from spotkeeper.aws import shares as table
-from spotkeeper.kube.share_census import MOST_RANKED
-from spotkeeper.kube.webhook import webhook_manifest
-from spotkeeper.model.shares import DELETION_COST, Census, Round
-from spotkeeper.policy.admission import PREFERRED
+from spotkeeper.shares import store as table
+from spotkeeper.shares.api.counts import MOST_RANKED
+from spotkeeper.shares.api.webhook import webhook_manifest
+from spotkeeper.shares.model.shares import DELETION_COST, Counts, Round
+from spotkeeper.shares.policy.admission import PREFERRED
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cluster import objects
 from spotkeeper_sandbox.waiting import until
@@ -250,14 +250,14 @@ def test_pods_without_the_label_are_not_sent(cluster, sandbox):
 
 
 def test_a_round_outlives_an_edit_of_the_spec_but_not_a_new_status_a_pause_or_its_last_seat(as_reconcile):
-    first, census = Round(status="a", version="1", generation=1, replicas=5), Census(1, 1, frozenset({1, 2}))
+    first, census = Round(status="a", version="1", generation=1, replicas=5), Counts(1, 1, frozenset({1, 2}))
 
     def join(now=0, **changes):
         return table.join_round("round", now, replace(first, **changes))
 
     assert join() is None
     assert table.open_round("round", 0, first, census)
-    assert not table.open_round("round", 0, first, Census())
+    assert not table.open_round("round", 0, first, Counts())
     assert [join(status="b"), join(version="2"), join(now=60)] == [None] * 3
     assert [join(), join(version="2", generation=2), join()] == [(census, 1), (census, 2), None]
     assert [join(refused=True), join(edited=True)] == [(census, 3), (census, 4)]

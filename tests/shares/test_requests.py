@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotkeeper.kube.webhook import webhook_path
-from spotkeeper.model.base import Market
-from spotkeeper.model.shares import Seat
-from spotkeeper.policy.admission import MOST_BYTES, PREFERRED, BadReview, patch_for, read_request
+from spotkeeper.shares.api.webhook import webhook_path
+from spotkeeper.shares.model.shares import Slot
+from spotkeeper.shares.policy.admission import MOST_BYTES, PREFERRED, BadReview, patch_for, read_request
+from spotkeeper.values import Market
 from spotkeeper_sandbox.cluster import objects
 from tests.shares.scenes import dry_run, shared, side_label
 
@@ -55,7 +55,7 @@ def test_any_mangled_request_gives_only_additions_or_a_refusal_that_quotes_nothi
         assert SECRET not in str(error)
         assert error.__context__ is None
     else:
-        assert {step["op"] for step in patch_for(pod, Seat(Market.SPOT, 1))} == {"add"}
+        assert {step["op"] for step in patch_for(pod, Slot(Market.SPOT, 1))} == {"add"}
 
 
 @settings(derandomize=True, deadline=None, max_examples=200, database=None)

@@ -4,19 +4,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotkeeper.model.base import Market
-from spotkeeper.model.shares import (
+from spotkeeper.kube.model.markets import market_of
+from spotkeeper.shares.model.shares import (
     DELETION_COST,
     MIN_ON_DEMAND,
     SPOT_PERCENT,
     Attempt,
     BadShare,
-    Census,
+    Counts,
     Declared,
-    market_of,
 )
-from spotkeeper.policy.share_keeping import LONGEST_WAIT, next_attempt
-from spotkeeper.policy.shares import (
+from spotkeeper.shares.policy.moves import LONGEST_WAIT, next_attempt
+from spotkeeper.shares.policy.slots import (
     census_of,
     cost_of,
     free_ranks,
@@ -26,6 +25,7 @@ from spotkeeper.policy.shares import (
     read_declared,
     seat_for,
 )
+from spotkeeper.values import Market
 
 quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 declarations = st.builds(Declared, st.integers(0, 100), st.integers(0, 12))
@@ -54,7 +54,7 @@ def test_the_minimum_is_a_floor_and_spot_is_rounded_down(percent, minimum, pods,
 @quick
 @given(declarations, st.integers(1, 40))
 def test_the_pods_that_a_scale_down_leaves_have_the_split_at_every_size(declared, pods):
-    seats = fill(declared, Census(), pods)
+    seats = fill(declared, Counts(), pods)
     assert [seat.rank for seat in seats] == list(range(1, pods + 1))
     for size in range(pods + 1):
         assert census_of(seats[:size]).on_demand == on_demand_target(declared, size)
@@ -63,7 +63,7 @@ def test_the_pods_that_a_scale_down_leaves_have_the_split_at_every_size(declared
 @quick
 @given(declarations, st.lists(st.booleans(), min_size=1, max_size=40))
 def test_whichever_pods_go_their_replacements_take_their_seats(declared, stays):
-    seats = fill(declared, Census(), len(stays))
+    seats = fill(declared, Counts(), len(stays))
     left = [seat for seat, stay in zip(seats, stays, strict=True) if stay]
     new = fill(declared, census_of(left), stays.count(False))
     assert sorted(left + new, key=lambda seat: seat.rank) == seats
@@ -72,16 +72,16 @@ def test_whichever_pods_go_their_replacements_take_their_seats(declared, stays):
 @quick
 @given(declarations, st.integers(0, 30), st.integers(1, 10))
 def test_pods_whose_ranks_are_unknown_are_taken_to_hold_the_lowest(declared, had, added):
-    seats = fill(declared, Census(), had + added)
+    seats = fill(declared, Counts(), had + added)
     counted = census_of(seats[:had])
-    assert fill(declared, Census(counted.spot, counted.on_demand), added) == seats[had:]
+    assert fill(declared, Counts(counted.spot, counted.on_demand), added) == seats[had:]
 
 
 @quick
 @given(declarations, st.integers(0, 20), st.integers(0, 20), st.integers(1, 20))
 def test_new_pods_never_join_a_side_that_has_too_many(declared, spot, on_demand, added):
     total = spot + on_demand + added
-    new = census_of(fill(declared, Census(spot, on_demand), added))
+    new = census_of(fill(declared, Counts(spot, on_demand), added))
     target = on_demand_target(declared, total)
     assert not new.on_demand or on_demand + new.on_demand <= target
     assert not new.spot or spot + new.spot <= total - target

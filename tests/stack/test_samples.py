@@ -6,9 +6,9 @@ from datetime import datetime
 import pytest
 
 from scripts.build_layer import ROOT
-from spotkeeper.notices import LaunchFailed, read_event
-from spotkeeper.policy.admission import read_request
-from spotkeeper.workflows.attend import Resume
+from spotkeeper.capacity.model.notices import LaunchFailed, read_event
+from spotkeeper.jobs.drain import Resume
+from spotkeeper.shares.policy.admission import read_request
 from spotkeeper_sandbox.stack.patterns import matches
 from spotkeeper_sandbox.stack.triggers import Triggers
 
@@ -69,7 +69,7 @@ def test_the_request_from_cloudformation_names_the_templates_custom_resource(sta
 
 
 def test_the_call_to_resume_a_drain_parses():
-    assert Resume.model_validate(SAMPLES["resume"]).cluster == "demo"
+    assert Resume.load(SAMPLES["resume"]).cluster == "demo"
 
 
 def test_the_admission_review_matches_the_route_and_parses(stack):

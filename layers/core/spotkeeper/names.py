@@ -13,7 +13,7 @@ PURCHASE_TAG = PREFIX + "purchase"
 CAPACITY_TYPE_LABEL = PREFIX + "capacity-type"
 INSTANCE_ID_LABEL = PREFIX + "instance-id"
 DRAINING = PREFIX + "draining"  # both a label, to select by, and the key of our taint
-ORDER_ANNOTATION = PREFIX + "drain-order"
+REQUEST_ANNOTATION = PREFIX + "drain-order"
 PROGRESS_ANNOTATION = PREFIX + "drain-progress"
 
 # The Kubernetes group of the functions' access entries, and the secret that holds a kubeconfig.

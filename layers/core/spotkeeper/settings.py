@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 
-from spotkeeper.model.base import Json, Value
 from spotkeeper.names import CLUSTER_TAG, MANAGED_TAG, PREFIX
+from spotkeeper.values import Json, Parsed
 
 
 class Placement(StrEnum):
@@ -47,7 +47,7 @@ InstanceType = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]+\.[a-z0-9-]
 Zone = Annotated[str, StringConstraints(pattern=r"^[a-z]+(-[a-z0-9]+)+$")]
 
 
-class Settings(Value):
+class Settings(Parsed):
     """Each description doubles as the list of accepted forms in error messages."""
 
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
@@ -141,4 +141,4 @@ def read_settings(
     for key, value in (spec or {}).items():
         if name := SPEC_SETTINGS.get(key):
             take(f"the SpotPool's {key}", name, value)
-    return DEFAULTS.but(**values), tuple(problems)
+    return Settings.model_construct(**values), tuple(problems)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from spotkeeper.model.base import Json
 from spotkeeper.names import MANAGED_TAG
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import members, scaling
 from spotkeeper_sandbox.cloud.api.group_settings import create_auto_scaling_group
 from spotkeeper_sandbox.cloud.api.launch_resources import IMAGE

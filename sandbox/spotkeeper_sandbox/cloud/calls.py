@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 READS = ("Describe", "Get", "List", "Query", "Scan", "BatchGet", "TransactGet", "Head", "Filter", "Simulate")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.calls import AwsError
 
 GIB_PER_VCPU = {"c": 2, "m": 4, "r": 8}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from spotkeeper.model.base import Json, Market, Value
+from spotkeeper.values import Json, Market, Parsed
 from spotkeeper_sandbox.cloud.calls import AwsError
 from spotkeeper_sandbox.cloud.gateway import Gateway
 from spotkeeper_sandbox.cloud.market import Switch
@@ -17,14 +17,14 @@ from spotkeeper_sandbox.cloud.world import World
 PREFIX = "/_sandbox/"
 
 
-class Interruption(Value):
+class Interruption(Parsed):
     ids: list[str]
     notice: float = NOTICE_SECONDS
     action: str = "terminate"
     announce: bool = True
 
 
-class Capacity(Value):
+class Capacity(Parsed):
     market: Market
     available: bool
     zone: str | None = None

@@ -9,7 +9,7 @@ import boto3
 from botocore.config import Config
 
 from spotkeeper.clock import Clock
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud import builder, passthrough, server, tokens
 from spotkeeper_sandbox.cloud.api import eks
 from spotkeeper_sandbox.cloud.calls import AwsError, Call, Handler, Hook, without_nulls

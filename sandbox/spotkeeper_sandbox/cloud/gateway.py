@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import api, permissions, scaling
 from spotkeeper_sandbox.cloud.calls import AwsError, Call, Handler, Hook
 from spotkeeper_sandbox.cloud.iam import Principals

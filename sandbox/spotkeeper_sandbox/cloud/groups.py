@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.agenda import moment
 from spotkeeper_sandbox.cloud.templates import Version
 from spotkeeper_sandbox.cloud.values import Ending

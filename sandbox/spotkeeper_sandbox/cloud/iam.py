@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import Any
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.calls import AwsError, Need
 from spotkeeper_sandbox.cloud.values import ACCOUNT, ADMIN
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud import members
 from spotkeeper_sandbox.cloud.calls import AwsError, invalid
 from spotkeeper_sandbox.cloud.groups import Group, Member

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.calls import AwsError
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 from typing import Any
 
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud.agenda import Agenda, iso
 from spotkeeper_sandbox.cloud.calls import AwsError
 from spotkeeper_sandbox.cloud.market import Marketplace, Offer

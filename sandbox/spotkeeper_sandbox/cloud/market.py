@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from zlib import crc32
 
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud import catalog
 from spotkeeper_sandbox.cloud.catalog import InstanceType
 from spotkeeper_sandbox.cloud.network import Subnet

@@ -1,6 +1,6 @@
 """A member's way through its group: joining, hooks, health checks and leaving."""
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.agenda import iso, moment
 from spotkeeper_sandbox.cloud.groups import LAUNCHING, TERMINATING, Group, Member, Wait
 from spotkeeper_sandbox.cloud.values import GROUP_TAG, Ending

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.calls import AwsError
 from spotkeeper_sandbox.cloud.listing import tag_list
 

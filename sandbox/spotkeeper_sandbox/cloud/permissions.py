@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.calls import Call, Need
 from spotkeeper_sandbox.cloud.listing import specified_tags
 from spotkeeper_sandbox.cloud.passthrough import partition_key

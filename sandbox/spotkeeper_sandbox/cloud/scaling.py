@@ -2,7 +2,7 @@
 
 import math
 
-from spotkeeper.model.base import Market
+from spotkeeper.values import Market
 from spotkeeper_sandbox.cloud import launching, members
 from spotkeeper_sandbox.cloud.agenda import moment
 from spotkeeper_sandbox.cloud.groups import Group, Member

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud.agenda import Agenda, moment
 from spotkeeper_sandbox.cloud.calls import AwsError
 from spotkeeper_sandbox.cloud.listing import specified_tags, tag_list

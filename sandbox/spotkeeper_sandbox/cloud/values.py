@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Self
 
 from spotkeeper.clock import Clock
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 
 ACCOUNT = "123456789012"  # moto's, so that its ARNs and ours agree
 ADMIN = "admin"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from spotkeeper.clock import Clock
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.agenda import Agenda
 from spotkeeper_sandbox.cloud.balancers import Balancers
 from spotkeeper_sandbox.cloud.calls import invalid

@@ -11,7 +11,7 @@ from functools import partial
 from ipaddress import IPv4Address
 
 from spotkeeper.kube.client import Api, ClusterError, Patch
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster.mirror import Listener, Mirror
 from spotkeeper_sandbox.cluster.objects import START_SECONDS, STOP_SECONDS, is_ready
 from spotkeeper_sandbox.waiting import Timers

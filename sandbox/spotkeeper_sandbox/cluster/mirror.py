@@ -8,7 +8,7 @@ from contextlib import suppress
 import urllib3
 from pydantic_core import from_json
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 Listener = Callable[[Json | None, Json | None], None]  # the object before and after; None where absent
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 START_SECONDS = "sandbox.spotkeeper.io/start-seconds"
 STOP_SECONDS = "sandbox.spotkeeper.io/stop-seconds"

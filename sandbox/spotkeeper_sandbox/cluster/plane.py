@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from spotkeeper.kube.client import ClusterError, Patch
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster.kubelet import NOT_READY_TAINT, Kubelet, mark_unready, node_condition
 from spotkeeper_sandbox.cluster.mirror import Listener, Mirror
 from spotkeeper_sandbox.cluster.objects import is_serving, selects

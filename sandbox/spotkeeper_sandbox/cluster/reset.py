@@ -1,7 +1,7 @@
 """Empties a cluster in a fraction of the time that starting another takes."""
 
 from spotkeeper.kube.client import Api
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster.plane import unless_gone
 from spotkeeper_sandbox.waiting import until
 

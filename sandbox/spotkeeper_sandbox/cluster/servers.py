@@ -12,8 +12,8 @@ import trustme
 
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError
-from spotkeeper.model.base import Json
 from spotkeeper.names import KUBERNETES_GROUP
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster import binaries
 from spotkeeper_sandbox.processes import Processes, free_port
 from spotkeeper_sandbox.waiting import until

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from spotkeeper.model.base import Market
+from spotkeeper.values import Market
 from spotkeeper_sandbox.cloud.values import Instance
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import budget, deployment, service, template

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.cloud.values import ADMIN, Ending, Instance
 from spotkeeper_sandbox.cluster.objects import is_serving

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud.values import Instance
 from spotkeeper_sandbox.cluster.objects import is_serving
 from spotkeeper_sandbox.demo import story

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.processes import Processes
 from spotkeeper_sandbox.stack import bootstrap
 

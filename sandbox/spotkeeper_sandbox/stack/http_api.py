@@ -7,7 +7,7 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cloud.values import ACCOUNT
 from spotkeeper_sandbox.stack.lambdas import Lambdas

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 KEPT = 200_000
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 _ABSENT = object()
 

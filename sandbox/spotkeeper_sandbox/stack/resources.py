@@ -10,7 +10,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import AwsError, Cloud
 from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.cloud.values import ACCOUNT

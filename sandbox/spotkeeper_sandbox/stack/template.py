@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 _NO_VALUE = object()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import AwsError, Cloud
 from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.cloud.values import ACCOUNT

@@ -8,7 +8,7 @@ import pkgutil
 
 from pydantic import BaseModel
 
-from spotkeeper import workflows
+from spotkeeper import drain, nodes
 from spotkeeper.aws import session
 
 # By service, the tries and read timeouts that the product asks for. One that is missing is merely made late.
@@ -23,8 +23,9 @@ _CLIENTS = {
 
 
 def warm() -> None:
-    for module in pkgutil.walk_packages(workflows.__path__, f"{workflows.__name__}."):
-        importlib.import_module(module.name)
+    for package in (drain, nodes):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     _build(BaseModel)
     for service, variants in _CLIENTS.items():
         for tries, read_seconds in variants:

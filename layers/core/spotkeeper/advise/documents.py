@@ -13,8 +13,8 @@ from spotkeeper.advise.mix import Mix
 from spotkeeper.advise.readers import BANDS
 from spotkeeper.advise.specs import Spec
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
 from spotkeeper.names import MANAGED_TAG, PREFIX
+from spotkeeper.values import Json
 
 TAG_VALUE_LENGTH = 256
 PLACEHOLDER = "my-group"

@@ -18,10 +18,10 @@ from spotkeeper.advise import readers
 from spotkeeper.advise.advice import Group
 from spotkeeper.advise.history import DAY
 from spotkeeper.advise.specs import Spec, described
-from spotkeeper.aws.groups import read_group
 from spotkeeper.aws.market import OnPage, SpotMarket
+from spotkeeper.capacity.policy.placement import usable_options, usable_zones
+from spotkeeper.capacity.providers.groups import read_group
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.policy.placement import usable_options, usable_zones
 from spotkeeper.settings import read_settings
 
 T = TypeVar("T")

@@ -4,12 +4,12 @@ import threading
 import time
 
 from spotkeeper.agent.metadata import Metadata
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.controller.loop import DrainController
+from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, EventKind, Origin
+from spotkeeper.drain.run import Report, existing_node
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api
-from spotkeeper.model.orders import Order, Origin, Step, StepKind
-from spotkeeper.workflows.drain import Report, existing_node
-from spotkeeper.workflows.draining.engine import Engine
 
 POLL_SECONDS = 1
 STALE_SECONDS = 600  # a machine that is alive this long after its time has been spared
@@ -31,7 +31,7 @@ class Agent:
             except SpotkeeperError as error:
                 if time.monotonic() >= quiet_until.get(type(error), 0):
                     quiet_until[type(error)] = time.monotonic() + SAME_ERROR_SECONDS
-                    self._tell(StepKind.ERROR, str(error))
+                    self._tell(EventKind.ERROR, str(error))
             stop.wait(POLL_SECONDS)
 
     def _look(self, stop: threading.Event) -> None:
@@ -43,15 +43,15 @@ class Agent:
             self._handled = deadline
 
     def _drain(self, deadline: float, stop: threading.Event) -> None:
-        order = Order(
+        order = DrainRequest(
             cause="spot interruption", origin=Origin.AGENT, deadline=deadline, grace_seconds=self._grace
         )
         self._may_be_marked = True
-        nodes.mark(self._api, existing_node(self._api, self._node), order)
-        self._tell(StepKind.CORDONED, f"the machine goes in {max(0, deadline - time.time()):.0f} s")
+        marks.mark(self._api, existing_node(self._api, self._node), order)
+        self._tell(EventKind.CORDONED, f"the machine goes in {max(0, deadline - time.time()):.0f} s")
         # It goes on after the node is empty, for late pods, but does not take the lease to its grave.
         end = max(deadline - 1, time.time() + SHORTEST_DRAIN_SECONDS)
-        with Engine(self._api, self._report, own={self._node}) as engine:
+        with DrainController(self._api, self._report, own={self._node}) as engine:
             while time.time() < end and not stop.is_set():
                 engine.turn()
 
@@ -60,13 +60,13 @@ class Agent:
         if not self._may_be_marked:
             return
         node = existing_node(self._api, self._node)
-        order = nodes.order_of(node)
+        order = marks.request_of(node)
         if order and order.origin is Origin.AGENT:
             if time.time() < (order.deadline or 0):
                 return
-            if nodes.conclude(self._api, node, None):
-                self._tell(StepKind.REFUSED, "the machine has outlived its notice, so the drain is undone")
+            if marks.conclude(self._api, node, None):
+                self._tell(EventKind.REFUSED, "the machine has outlived its notice, so the drain is undone")
         self._may_be_marked = False
 
-    def _tell(self, kind: StepKind, detail: str) -> None:
-        self._report(Step(node=self._node, kind=kind, detail=detail))
+    def _tell(self, kind: EventKind, detail: str) -> None:
+        self._report(DrainEvent(node=self._node, kind=kind, detail=detail))

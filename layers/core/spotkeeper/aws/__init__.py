@@ -1,1 +1,1 @@
-"""The only code that talks to AWS."""
+"""Sessions, clients and the services that more than one subject uses. No subject's logic."""

@@ -5,7 +5,7 @@ import json
 import urllib3
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 REASON_CHARACTERS = 600  # a whole reply may have 4,096 bytes, and JSON can spend six on a character
 RETRIES = urllib3.Retry(total=4, backoff_factor=0.5, status_forcelist=(500, 502, 503, 504))

@@ -7,7 +7,7 @@ from typing import Any
 from botocore.config import Config
 
 from spotkeeper.aws.session import AwsError, call, client, forget, session, translated
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 TRIES, READ_SECONDS = 4, 30
 # The Price List is served from a few regions only, and covers its whole partition from each.

@@ -8,7 +8,7 @@ import urllib3
 from spotkeeper.aws.secrets import read_secret
 from spotkeeper.aws.session import AwsError, call
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 SOURCE = "spotkeeper"
 MOST_EVENTS = 10  # in one call

@@ -1,17 +1,19 @@
 """AWS clients with timeouts that fit a two-minute notice, and their errors as our own."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from spotkeeper.aws.services import Service
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 # Three tries of these must end within a pool's lease. A fleet answers only once it has launched.
 READ_SECONDS = {"dynamodb": 2, "ec2": 5}
@@ -24,7 +26,6 @@ _BUSY = {
     "ResourceContention",
     "ScalingActivityInProgress",
 }
-_creating = threading.Lock()
 
 
 class AwsError(SpotkeeperError):
@@ -44,7 +45,7 @@ class AwsError(SpotkeeperError):
         return self.busy or 400 <= self.status < 500
 
     @property
-    def passing(self) -> bool:
+    def transient(self) -> bool:
         return self.busy or not self.refused
 
     @property
@@ -52,27 +53,70 @@ class AwsError(SpotkeeperError):
         return self.code in ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 
 
-@cache
-def session() -> botocore.session.Session:
-    return botocore.session.get_session()
+class Aws:
+    """One account and region. Safe to share between threads."""
 
+    def __init__(self, tries: int = 3, read_seconds: float = 0) -> None:
+        self.session = botocore.session.get_session()
+        self._tries, self._read_seconds = tries, read_seconds
+        self._creating = threading.Lock()  # a session is not thread-safe, though its clients are
+        self._client = cache(self._create_client)
 
-@cache
-def client(service: str, tries: int = 3, read_seconds: float = 0, region: str | None = None) -> Any:
-    config = Config(
-        connect_timeout=1.5,
-        read_timeout=read_seconds or READ_SECONDS.get(service, 4),
-        retries={"mode": "standard", "total_max_attempts": tries},
-        max_pool_connections=32,
-    )
-    with _creating:  # a session is not thread-safe, though its clients are
-        return session().create_client(service, region, config=config)
+    @classmethod
+    def log_in(cls, region: str | None, profile: str | None, or_else: str = "") -> Self:
+        """As a person, whose connection is slower than a function's and has no deadline."""
+        aws = cls(tries=4, read_seconds=30)
+        # botocore ignores AWS_REGION, which the AWS and SAM commands put first.
+        for key, value in (("profile", profile), ("region", region or os.environ.get("AWS_REGION"))):
+            if value:
+                aws.session.set_config_variable(key, value.strip())
+        with translated("sts", "get_caller_identity"):
+            if not aws.region:
+                raise AwsError(f"no AWS region is configured: give --region{or_else}")
+            if aws.session.get_credentials() is None:
+                raise AwsError(f"found no AWS credentials: give --profile{or_else}")
+        return aws
 
+    @property
+    def region(self) -> str:
+        return str(self.session.get_config_variable("region") or "")
 
-def forget() -> None:
-    """Drop every client, so that the next call reads the profile, region and credentials again."""
-    client.cache_clear()
-    session.cache_clear()
+    def client(self, service: Service, tries: int = 0, read_seconds: float = 0, region: str = "") -> Any:
+        read_seconds = read_seconds or self._read_seconds or READ_SECONDS.get(service, 4)
+        return self._client(service, tries or self._tries, read_seconds, region or None)
+
+    def call(
+        self, service: Service, operation: str, /, *, tries: int = 0, read_seconds: float = 0, **request: Any
+    ) -> Json:
+        """Give a call that is not safe to repeat one try: then a refusal proves that it changed nothing."""
+        with translated(service, operation):
+            reply: Json = getattr(self.client(service, tries, read_seconds), operation)(**request)
+            return reply
+
+    def pages(
+        self,
+        service: Service,
+        operation: str,
+        key: str,
+        /,
+        *,
+        tries: int = 0,
+        region: str = "",
+        **request: Any,
+    ) -> Iterator[Any]:
+        with translated(service, operation):
+            for page in self.client(service, tries, 0, region).get_paginator(operation).paginate(**request):
+                yield from page.get(key, [])
+
+    def _create_client(self, service: Service, tries: int, read_seconds: float, region: str | None) -> Any:
+        config = Config(
+            connect_timeout=5 if self._read_seconds else 1.5,
+            read_timeout=read_seconds,
+            retries={"mode": "standard", "total_max_attempts": tries},
+            max_pool_connections=32,
+        )
+        with self._creating:
+            return self.session.create_client(service, region, config=config)
 
 
 @contextmanager
@@ -89,20 +133,31 @@ def translated(service: str, operation: str) -> Iterator[None]:
         raise AwsError(f"{name}: {error}") from error
 
 
-def call(
-    service: str, operation: str, /, *, tries: int = 3, read_seconds: float = 0, **request: object
-) -> Json:
-    """Give a call that is not safe to repeat one try: then a refusal proves that it changed nothing."""
-    with translated(service, operation):
-        reply: Json = getattr(client(service, tries, read_seconds), operation)(**request)
-        return reply
-
-
-def pages(service: str, operation: str, key: str, /, *, tries: int = 3, **request: object) -> Iterator[Json]:
-    with translated(service, operation):
-        for page in client(service, tries, 0).get_paginator(operation).paginate(**request):
-            yield from page.get(key, [])
-
-
 def batches(items: list[str], size: int) -> Iterator[list[str]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+# TRANSITIONAL: every caller is being changed to take an `Aws`.
+@cache
+def default() -> Aws:
+    return Aws()
+
+
+def session() -> botocore.session.Session:
+    return default().session
+
+
+def client(service: Any, tries: int = 3, read_seconds: float = 0, region: str | None = None) -> Any:
+    return default().client(service, tries, read_seconds, region or "")
+
+
+def forget() -> None:
+    default.cache_clear()
+
+
+def call(service: Any, operation: str, /, **request: Any) -> Json:
+    return default().call(service, operation, **request)
+
+
+def pages(service: Any, operation: str, key: str, /, **request: Any) -> Iterator[Json]:
+    return default().pages(service, operation, key, **request)

@@ -33,13 +33,13 @@ def agent(
     """Watch this machine's metadata for a spot notice, and drain its node. Runs until SIGTERM."""
     from spotkeeper.agent.metadata import PROVIDERS, Metadata
     from spotkeeper.agent.watch import Agent
+    from spotkeeper.drain.model.requests import DrainEvent
     from spotkeeper.kube.kubeconfig import from_file, from_service_account
-    from spotkeeper.model.orders import Step
 
-    def log(step: Step) -> None:
+    def log(step: DrainEvent) -> None:
         at = datetime.now(UTC).isoformat(timespec="milliseconds")
         if output is Output.JSON:
-            typer.echo(json.dumps({"time": at, **step.model_dump(mode="json")}))
+            typer.echo(json.dumps({"time": at, **step.dump()}))
         else:
             typer.echo(printable("  ".join(filter(None, (at, step.kind, step.node, step.pod, step.detail)))))
 

@@ -75,11 +75,11 @@ def connect(
             return typer.echo(connection.printed(), nl=False)
         work = connection.connect(agree if hook is None else _answering(hook))
     for change in work:
-        changes.append(change.model_dump())
+        changes.append(change.dump())
         screen.show(text(f"{change.did:10}", _COLOURS.get(change.did, "green")) + text(change.what))
     failed = [] if undo else connection.verify()
     if output is Output.JSON:
-        findings = [finding.model_dump(mode="json") for finding in failed]
+        findings = [finding.dump() for finding in failed]
         typer.echo(json.dumps({"cluster": cluster, "changes": changes, "findings": findings}, indent=2))
     elif failed:
         screen.show("", text(f"The stack cannot use {cluster} yet:", "bold red"), finding_lines(failed))

@@ -18,7 +18,7 @@ def doctor(
     output: Format = Output.TEXT,
 ) -> None:
     """Check that an interruption would be handled, and name each fix. Exits 1 if anything fails."""
-    from spotkeeper.model.findings import Level
+    from spotkeeper.checks.findings import Level
     from spotkeeper.operate.diagnosis import diagnose
     from spotkeeper.operate.stack import find_stack
     from spotkeeper.operate.terminal import Screen, count, finding_lines, text
@@ -28,7 +28,7 @@ def doctor(
     failures, warnings = (sum(f.level is level for f in findings) for level in (Level.FAILURE, Level.WARNING))
     healthy = not failures and not (strict and warnings)
     if output is Output.JSON:
-        listed = [finding.model_dump(mode="json") for finding in findings]
+        listed = [finding.dump() for finding in findings]
         typer.echo(json.dumps({"healthy": healthy, "findings": listed}, indent=2))
     else:
         screen = Screen()

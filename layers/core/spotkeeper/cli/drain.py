@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ from spotkeeper.cli._options import Format, Output
 from spotkeeper.cli._terminal import printable, stop_on_signal
 
 if TYPE_CHECKING:
-    from spotkeeper.model.orders import Progress, Step
+    from spotkeeper.drain.model.requests import DrainEvent, Progress
 
 DEFAULT_TIMEOUT = 600
 
@@ -55,26 +56,26 @@ def drain(
     if (deadline is not None) + (timeout is not None) + undo > 1:
         raise typer.BadParameter("give only one of --deadline, --timeout and --undo")
 
-    from spotkeeper.kube import nodes
+    from spotkeeper.drain.api import marks
+    from spotkeeper.drain.model.decisions import Verdict
+    from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase
+    from spotkeeper.drain.run import drain_node, existing_node
     from spotkeeper.kube.kubeconfig import from_file
-    from spotkeeper.model.drains import Verdict
-    from spotkeeper.model.orders import Order, Origin, Phase
-    from spotkeeper.workflows.drain import drain_node, existing_node
 
     api = from_file(kubeconfig, context)
     name = node.strip().removeprefix("node/")
     if undo:
-        nodes.undo(api, existing_node(api, name), uncordon=True)
+        marks.undo(api, existing_node(api, name), uncordon=True)
         done = (
             json.dumps({"node": name, "undone": True}) if output is Output.JSON else f"{name}: drain undone"
         )
         return typer.echo(done)
 
-    order = Order(cause="spotkeeper drain", origin=Origin.CLI)
+    order = DrainRequest(cause="spotkeeper drain", origin=Origin.CLI)
     if deadline is None:
-        order = order.but(give_up_at=time.time() + (DEFAULT_TIMEOUT if timeout is None else timeout))
+        order = replace(order, give_up_at=time.time() + (DEFAULT_TIMEOUT if timeout is None else timeout))
     else:
-        order = order.but(deadline=started + deadline)
+        order = replace(order, deadline=started + deadline)
     timeline = Timeline(name, started, live=output is Output.TEXT)
     progress = drain_node(api, name, order, timeline.add, stop_on_signal())
 
@@ -83,9 +84,7 @@ def drain(
     )
     if output is Output.JSON:
         result = {"node": name, "emptied": emptied, "seconds": timeline.elapsed()}
-        typer.echo(
-            json.dumps({**result, **progress.model_dump(mode="json"), "steps": timeline.steps}, indent=2)
-        )
+        typer.echo(json.dumps({**result, **progress.dump(), "steps": timeline.steps}, indent=2))
     else:
         closing = _closing(name, progress, emptied, order.forced, timeline.elapsed())
         typer.echo(printable(closing), err=not emptied)
@@ -102,10 +101,10 @@ class Timeline:
     def elapsed(self) -> float:
         return round(time.time() - self._started, 2)
 
-    def add(self, step: "Step") -> None:
+    def add(self, step: "DrainEvent") -> None:
         if step.node not in (self._node, ""):
             return
-        self.steps.append({"at": self.elapsed(), **step.model_dump(mode="json", exclude={"node"})})
+        self.steps.append({"at": self.elapsed(), **step.dump(exclude={"node"})})
         if self._live:
             detail = f"  ({step.detail})" if step.detail else ""
             typer.echo(

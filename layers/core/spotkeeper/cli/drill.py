@@ -37,7 +37,7 @@ def drill(
     output: Format = Output.TEXT,
 ) -> None:
     """Interrupt a node for real, through the deployed stack. Exits 0 only if nothing was lost."""
-    from spotkeeper.notices import NOTICE_SECONDS
+    from spotkeeper.capacity.model.notices import NOTICE_SECONDS
     from spotkeeper.operate.clusters import Login
     from spotkeeper.operate.drilling import Drill, choose
     from spotkeeper.operate.stack import find_stack
@@ -59,7 +59,7 @@ def drill(
     except KeyboardInterrupt:
         raise SpotkeeperError(f"the stack goes on, and will end {id}: see `spotkeeper status {id}`") from None
     if output is Output.JSON:
-        typer.echo(report.model_dump_json(indent=2))
+        typer.echo(report.to_json(indent=2))
     screen.show(
         *pod_lines(report.pods), "", text("On this account", "bold"), finding_lines(report.assumptions), ""
     )

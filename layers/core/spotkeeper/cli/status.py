@@ -57,7 +57,7 @@ def status(
                     live.update(Group(*view(each)), refresh=True)
         for each in _changes(first, read) if watch else [first]:
             if output is Output.JSON:
-                typer.echo(each.model_dump_json(indent=None if watch else 2))
+                typer.echo(each.to_json(indent=None if watch else 2))
             else:
                 screen.show(*view(each), *[""] * watch)
 

@@ -1,1 +1,1 @@
-"""The only code that talks to a Kubernetes API server."""
+"""The API client, informers, leader election and Nodes. No subject's logic."""

@@ -17,7 +17,7 @@ import urllib3
 from pydantic_core import from_json, to_json
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 CONNECTIONS = 32  # EKS gives a caller that is no service account 49 seats
 MAX_WATCHES = 400  # each takes a socket and a thread, and a Lambda function has 1,024 of either

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from spotkeeper.kube.client import Api, ClusterError
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 SECONDS = 5

@@ -4,16 +4,17 @@ The functions may not read these things, and need not: nothing on an interruptio
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from spotkeeper.aws import fleet
 from spotkeeper.aws.session import AwsError, pages
-from spotkeeper.model.base import Json
-from spotkeeper.model.findings import Finding, failure, fine, warning
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.providers import fleet
+from spotkeeper.checks.clusters import connect_again
+from spotkeeper.checks.findings import Finding, failure, fine, warning
 from spotkeeper.operate import enrolment
 from spotkeeper.operate.stack import ADMIT_GROUP, Stack, ask_aws
-from spotkeeper.policy.census import Pool
-from spotkeeper.workflows.cluster_checks import connect_again
+from spotkeeper.values import Json
 
 SPOT_ROLE = "AWSServiceRoleForEC2Spot"
 FEWEST_EXECUTIONS = 20  # new accounts start with 10, which one cluster's drain and reconcile can fill
@@ -55,7 +56,7 @@ def check_triggers(stack: Stack, name: str) -> Iterator[Finding]:
             "triggers", f"no EventBridge rule starts {name}", "delete the stack and deploy it again"
         )
     elif not disabled:
-        yield fine("triggers", "started by enabled EventBridge rules").but(function=name)
+        yield replace(fine("triggers", "started by enabled EventBridge rules"), function=name)
 
 
 def check_spot_role() -> Iterator[Finding]:

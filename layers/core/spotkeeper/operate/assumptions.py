@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from spotkeeper.aws import groups
 from spotkeeper.aws.session import AwsError
-from spotkeeper.model.base import Json
-from spotkeeper.model.findings import Finding, Level, fine, some, warning
-from spotkeeper.model.groups import Group, Instance
+from spotkeeper.capacity.model.groups import Group, Instance
+from spotkeeper.capacity.model.pool import Pool, Strategy
+from spotkeeper.capacity.providers import groups
+from spotkeeper.checks.findings import Finding, Level, fine, some, warning
 from spotkeeper.operate.stack import ask_aws
 from spotkeeper.operate.timeline import Moment
-from spotkeeper.policy.census import Buyer, Pool
+from spotkeeper.values import Json
 
 _REPORT = "if nothing else changed the group meanwhile, report this with the drill's JSON output"
 
@@ -35,7 +35,7 @@ def check(before: Pool, old: Instance, new: Instance | None, moments: list[Momen
 
 def handicap(pool: Pool) -> str:
     """How a drill is harder on this group than a real interruption is, or ""."""
-    if pool.buyer[0] in (Buyer.GROUP_UNASKED, Buyer.ITS_OWNER):
+    if pool.buyer[0] in (Strategy.GROUP_UNASKED, Strategy.ITS_OWNER):
         return (
             "this group hears of a real notice but not of a drill, so it may buy only once the node is gone"
         )

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from spotkeeper.aws import eks
 from spotkeeper.aws.session import AwsError, pages
+from spotkeeper.checks.findings import some
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError
-from spotkeeper.model.findings import some
 from spotkeeper.names import KUBECONFIG_SECRET
-from spotkeeper.workflows import access
+from spotkeeper.nodes import access
 
 AUTHORITY = "/api/v1/namespaces/default/configmaps/kube-root-ca.crt"
 

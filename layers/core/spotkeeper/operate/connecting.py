@@ -3,26 +3,27 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from shlex import join
 from uuid import uuid4
 
 import yaml
 
-from spotkeeper.aws import eks, groups
+from spotkeeper.aws import eks
+from spotkeeper.capacity.model.groups import Group, LaunchConfig
+from spotkeeper.capacity.model.pool import Pool, cluster_of
+from spotkeeper.capacity.providers import groups
+from spotkeeper.checks import functions
+from spotkeeper.checks.findings import Checklist, Finding, Level, some
+from spotkeeper.checks.pools import lacks_hook
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api
-from spotkeeper.kube.webhook import webhook_manifest
-from spotkeeper.model.base import Json, Value
-from spotkeeper.model.findings import Checklist, Finding, Level, some
-from spotkeeper.model.groups import Group, Launchpad
 from spotkeeper.names import KUBECONFIG_SECRET, MANAGED_TAG
 from spotkeeper.operate import enrolment, manifests
 from spotkeeper.operate.clusters import Login
 from spotkeeper.operate.stack import Stack
-from spotkeeper.policy.census import Pool, cluster_of
-from spotkeeper.policy.soundness import lacks_hook
-from spotkeeper.workflows import checks
+from spotkeeper.shares.api.webhook import webhook_manifest
+from spotkeeper.values import Json, Value
 
 ACCESS_SECONDS = 45  # EKS takes a while to honour a new entry, and the API server remembers a refusal
 
@@ -62,7 +63,7 @@ class Connection:
         checklist = Checklist(clusters=(self.cluster,), permissions=manifests.permissions())
         until = time.monotonic() + ACCESS_SECONDS
         while True:
-            found = checks.ask(self.stack.functions["drain"], checklist)
+            found = functions.ask(self.stack.functions["drain"], checklist)
             failed = [finding for finding in found if finding.level is Level.FAILURE]
             if not any(each.check in ("login", "rbac") for each in failed) or time.monotonic() > until:
                 return failed
@@ -101,7 +102,7 @@ class Connection:
         # Read again: a member that was launched just now missed the group's tag.
         if tagged := enrolment.tag_instances(list((groups.read_group(group.name) or group).members)):
             yield Change(did="tagged", what=f"group {group.name}: {some(tagged)}")
-        if lacks_hook(Pool(group, 0, launchpad=Launchpad(hooks=groups.read_hooks(group.name)))):
+        if lacks_hook(Pool(group, 0, launchpad=LaunchConfig(hooks=groups.read_hooks(group.name)))):
             if confirm_hook(
                 f"Add a terminate hook to {group.name}, so that it drains a node before ending it?"
             ):
@@ -117,7 +118,7 @@ class Connection:
         with suppress(SpotkeeperError):
             if table.ledger(pool).closing_until > time.time():
                 ledger = table.acquire(pool, holder, time.time())
-                table.save(pool, holder, ledger.but(closing_until=0), time.time())
+                table.save(pool, holder, replace(ledger, closing_until=0), time.time())
                 table.release(pool, holder)
 
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.checks import functions as checks
+from spotkeeper.checks import pools as soundness
+from spotkeeper.checks.clusters import digest
+from spotkeeper.checks.findings import Checklist, Finding, Level, failure, warning
+from spotkeeper.checks.functions import Check
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Market
-from spotkeeper.model.findings import Checklist, Finding, Level, failure, warning
+from spotkeeper.jobs.audit import knock
 from spotkeeper.names import MANAGED_TAG
 from spotkeeper.operate import account, manifests, survey
 from spotkeeper.operate.stack import Stack
-from spotkeeper.policy import soundness
-from spotkeeper.policy.census import Pool
-from spotkeeper.workflows import checks
-from spotkeeper.workflows.audit import knock
-from spotkeeper.workflows.checks import Check
-from spotkeeper.workflows.cluster_checks import digest
+from spotkeeper.values import Market
 
 JOIN_SECONDS = 300  # a younger instance may simply not have registered yet
 WORKERS = 12
@@ -29,7 +30,7 @@ def diagnose(stack: Stack, cluster: str = "") -> list[Finding]:
     pools, unread = survey.with_launchpads(managed)
     groups = {pool.name: pool.group for pool in everything}
     found = [finding for pool in pools for finding in soundness.findings(pool, groups)]
-    found += [_unchecked("the group", error).but(pool=name) for name, error in unread.items()]
+    found += [replace(_unchecked("the group", error), pool=name) for name, error in unread.items()]
     found += [
         f
         for pool in (*pools, *(p for p in chosen if not p.managed))
@@ -46,7 +47,7 @@ def diagnose(stack: Stack, cluster: str = "") -> list[Finding]:
         read = threads.map(lambda each: _guarded(*each), _readings(stack, clusters, pools))
         found += [finding for findings in (*asked, *read) for finding in findings]
     clusters_of = {pool.name: pool.cluster for pool in chosen}
-    return _condensed(each.but(cluster=clusters_of.get(each.pool, each.cluster)) for each in found)
+    return _condensed(replace(each, cluster=clusters_of.get(each.pool, each.cluster)) for each in found)
 
 
 def _questions(stack: Stack, clusters: list[str], pools: list[Pool], found: list[Finding]) -> list[Check]:
@@ -57,7 +58,8 @@ def _questions(stack: Stack, clusters: list[str], pools: list[Pool], found: list
     except SpotkeeperError as error:
         found.append(_unchecked("the webhook", error))
     of = {name: [pool for pool in pools if pool.cluster == name] for name in clusters}
-    closely = access.but(
+    closely = replace(
+        access,
         webhooks=webhooks,
         members={name: {pool.name: _settled(pool) for pool in own} for name, own in of.items()},
         spot_instances={name: tuple(id for pool in own for id in _on_spot(pool)) for name, own in of.items()},
@@ -118,7 +120,7 @@ def _guarded(what: str, check: Check, where: dict[str, str]) -> list[Finding]:
         found.extend(check())
     except SpotkeeperError as error:
         found.append(_unchecked(what, error))
-    return [finding.but(**where) for finding in found]
+    return [replace(finding, **where) for finding in found]
 
 
 def _unchecked(what: str, error: SpotkeeperError) -> Finding:
@@ -131,12 +133,12 @@ def _condensed(found: Iterable[Finding]) -> list[Finding]:
     """What several functions say alike is said once, and a refusal gives way to its known cause."""
     alike: dict[Finding, list[str]] = {}
     for finding in found:
-        alike.setdefault(finding.but(function=""), []).append(finding.function)
+        alike.setdefault(replace(finding, function=""), []).append(finding.function)
     explained = {finding.pool for finding in alike if finding.check == "node-role"}
     order = list(Level)
     return sorted(
         (
-            finding.but(function=", ".join(dict.fromkeys(filter(None, functions))))
+            replace(finding, function=", ".join(dict.fromkeys(filter(None, functions))))
             for finding, functions in alike.items()
             if not (finding.pool in explained and finding.message.startswith("may not launch"))
         ),

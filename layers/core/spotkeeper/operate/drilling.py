@@ -3,30 +3,31 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from math import inf
 from uuid import uuid4
 
-from spotkeeper.aws import groups, instances, messages
+from spotkeeper.aws import messages
 from spotkeeper.aws.session import AwsError
+from spotkeeper.capacity.model.departures import Departure
+from spotkeeper.capacity.model.groups import Instance
+from spotkeeper.capacity.model.notices import NOTICE_SECONDS
+from spotkeeper.capacity.model.pool import Pool, Strategy
+from spotkeeper.capacity.policy import endings
+from spotkeeper.capacity.policy.moves import JOIN_SECONDS
+from spotkeeper.capacity.providers import groups, instances
+from spotkeeper.checks import functions
+from spotkeeper.checks.findings import Checklist, Finding, Level
+from spotkeeper.drain.model.requests import PodReport
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.kube import inventory
 from spotkeeper.kube.client import Api
-from spotkeeper.model.base import Json, Value
-from spotkeeper.model.departures import Departure
-from spotkeeper.model.findings import Checklist, Finding, Level
-from spotkeeper.model.groups import Instance
-from spotkeeper.model.orders import PodReport
-from spotkeeper.notices import NOTICE_SECONDS
+from spotkeeper.nodes import inventory
 from spotkeeper.operate import assumptions, enrolment, survey, timeline
 from spotkeeper.operate.clusters import Login
 from spotkeeper.operate.stack import Stack
 from spotkeeper.operate.timeline import Moment
-from spotkeeper.policy import endings
-from spotkeeper.policy.census import Buyer, Pool
-from spotkeeper.policy.moves import JOIN_SECONDS
-from spotkeeper.workflows import checks
+from spotkeeper.values import Json, Value
 
 LOOK_SECONDS = 1
 UNHEARD_SECONDS = 30
@@ -65,18 +66,18 @@ def choose(stack: Stack, login: Login, name: str) -> Target:
         (pool.has_notice or id in pool.departures or pool.ledger.moves, "a node of it is leaving already"),
         (pool.settings.dry_run, "dry-run is on, so the node would not be drained"),
         (pool.ledger.failure, "it is short of capacity"),
-        (pool.buyer[0] is Buyer.NOBODY, pool.buyer[1]),
+        (pool.buyer[0] is Strategy.NOBODY, pool.buyer[1]),
         (pool.instances[id].state != "running", f"{id} is not running"),
         (not pool.cluster, "no tag names its cluster"),
     )
     if why := next((why for applies, why in refusals if applies), ""):
         raise SpotkeeperError(f"no drill in {pool.name} now: {why}")
     found = [
-        *checks.ask(
+        *functions.ask(
             stack.functions["drain"],
             Checklist(clusters=(pool.cluster,), members={pool.cluster: {pool.name: (id,)}}),
         ),
-        *checks.ask(stack.functions["compensate"], Checklist(pools=(pool.name,))),
+        *functions.ask(stack.functions["compensate"], Checklist(pools=(pool.name,))),
     ]
     # A second handler is no reason to refuse: it never hears of a drill.
     if failed := [each for each in found if each.level is Level.FAILURE and each.check != "second-handler"]:
@@ -189,7 +190,7 @@ class Drill:
                     self._seen["ready"] = (time.time(), f"{node['metadata']['name']} takes pods")
 
     def _launched_by_a_group(self) -> str:
-        if self._pool.buyer[0] is Buyer.WE and not (self._departure and self._departure.failure):
+        if self._pool.buyer[0] is Strategy.WE and not (self._departure and self._departure.failure):
             return ""
         names = filter(None, (self._pool.name, self._pool.settings.fallback_group))
         members = {id for group in map(groups.read_group, names) if group for id in group.members}
@@ -199,7 +200,7 @@ class Drill:
     def _moments(self, departure: Departure) -> list[Moment]:
         """Counted from when the notice was sent, whatever its date."""
         seen = ((at, step, detail) for step, (at, detail) in self._seen.items())
-        return timeline.moments(departure.but(noticed_at=self._sent_at, closed_at=None), *seen)
+        return timeline.moments(replace(departure, noticed_at=self._sent_at, closed_at=None), *seen)
 
     def _report(self) -> Report:
         departure, pool = self._departure, self._pool

@@ -2,15 +2,15 @@
 
 from shlex import join
 
-from spotkeeper.aws import instances
 from spotkeeper.aws.session import AwsError, batches, pages
+from spotkeeper.capacity.model.groups import Group
+from spotkeeper.capacity.model.pool import cluster_of
+from spotkeeper.capacity.providers import instances
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.model.base import Json
-from spotkeeper.model.groups import Group
 from spotkeeper.names import CLUSTER_TAG, KUBERNETES_GROUP, MANAGED_TAG, POOL_TAG, PURCHASE_TAG
 from spotkeeper.operate.stack import ADMIT_GROUP, ask_aws
-from spotkeeper.policy.census import cluster_of
 from spotkeeper.settings import is_managed, own_tags
+from spotkeeper.values import Json
 
 HOOK = "spotkeeper-drain"
 HOOK_SECONDS = 300  # renewed while a drain goes on; without spotkeeper, a termination waits this long

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import yaml
 
+from spotkeeper.checks.findings import Permission
 from spotkeeper.kube.client import Api, ClusterError, Patch
-from spotkeeper.kube.webhook import webhook_manifest
-from spotkeeper.model.base import Json
-from spotkeeper.model.findings import Permission
 from spotkeeper.names import KUBERNETES_GROUP
+from spotkeeper.shares.api.webhook import webhook_manifest
+from spotkeeper.values import Json
 
 _PACKAGED = Path(__file__).parent / "cluster"
 FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[4] / "cluster"

@@ -3,24 +3,27 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
-from spotkeeper.aws import instances
 from spotkeeper.aws.session import AwsError
+from spotkeeper.capacity.model.departures import Departure
+from spotkeeper.capacity.model.groups import Instance
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.policy import status
+from spotkeeper.capacity.providers import instances
+from spotkeeper.capacity.reader import with_launch_facts
+from spotkeeper.capacity.savings import read_savings
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.model.requests import PodReport, Progress
+from spotkeeper.drain.policy import outcomes
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.kube import inventory, nodes
-from spotkeeper.model.base import Market, Value
-from spotkeeper.model.departures import Departure
-from spotkeeper.model.groups import Instance
-from spotkeeper.model.orders import PodReport, Progress
-from spotkeeper.model.shares import Share
+from spotkeeper.nodes import inventory
 from spotkeeper.operate import survey, timeline
 from spotkeeper.operate.clusters import Login
 from spotkeeper.operate.stack import Stack
-from spotkeeper.policy import fates, standing
-from spotkeeper.policy.census import Pool
-from spotkeeper.workflows.pools import with_launch_facts
-from spotkeeper.workflows.savings import read_savings
-from spotkeeper.workflows.shares import read_shares
+from spotkeeper.shares.model.shares import Share
+from spotkeeper.shares.reconciler import read_shares
+from spotkeeper.values import Market, Value
 
 
 class Work(Value):
@@ -30,7 +33,7 @@ class Work(Value):
     failed: bool = False
 
 
-class PoolStatus(standing.Standing):
+class PoolStatus(status.Status):
     name: str
     cluster: str
     spot: int
@@ -63,7 +66,7 @@ class Story(Value):
 
 def read_overview(stack: Stack, login: Login) -> Overview:
     pools = [
-        pool for pool in survey.read_all(stack) if pool.managed or pool.problems or standing.has_records(pool)
+        pool for pool in survey.read_all(stack) if pool.managed or pool.problems or status.has_records(pool)
     ]
     notes, savings = [], {}
     with ThreadPoolExecutor(survey.READERS) as threads:
@@ -80,7 +83,7 @@ def read_overview(stack: Stack, login: Login) -> Overview:
     workloads = []
     for cluster, read in shares.items():
         try:
-            workloads += [Workload(cluster=cluster, **dict(share)) for share in read.result()]
+            workloads += [Workload(cluster=cluster, **vars(share)) for share in read.result()]
         except SpotkeeperError as error:
             notes.append(f"the workloads of {cluster} are unknown: {error}")
     known = [saved for saved in savings.values() if saved is not None]
@@ -99,11 +102,11 @@ def _with_launch_facts(pool: Pool) -> Pool:
 
 
 def _status(pool: Pool, saved: float | None) -> PoolStatus:
-    now = standing.standing(pool)
+    now = status.status_of(pool)
     if not pool.managed and not pool.problems:
-        now = now.but(reason="NotManaged", message="open work is being finished")
+        now = replace(now, reason="NotManaged", message="open work is being finished")
     return PoolStatus(
-        **dict(now),
+        **vars(now),
         name=pool.name,
         cluster=pool.cluster,
         spot=sum(m.weight for id, m in pool.staying.items() if pool.market_of(id) is Market.SPOT),
@@ -169,12 +172,12 @@ def read_story(stack: Stack, login: Login, name: str) -> Story:
     return Story(
         instance_id=id,
         pool=pool.name if pool and pool.managed else next((each.pool for each in departures.values()), ""),
-        instance=instance and instance.but(tags={}),
+        instance=instance and replace(instance, tags={}),
         departures=tuple(
-            Episode(**dict(each), timeline=tuple(timeline.moments(each)))
+            Episode(**vars(each), timeline=tuple(timeline.moments(each)))
             for _, each in sorted(departures.items())
         ),
-        pods=fates.merged((stored or Progress()).pods, (live or Progress()).pods),
+        pods=outcomes.merged((stored or Progress()).pods, (live or Progress()).pods),
     )
 
 
@@ -182,5 +185,5 @@ def _live_progress(login: Login, departure: Departure) -> Progress | None:
     """The table's copy can be 15 s old."""
     with suppress(SpotkeeperError):
         for node in inventory.nodes_of(login.enter(departure.cluster), [departure.instance_id]).values():
-            return nodes.progress_of(node)
+            return marks.progress_of(node)
     return None

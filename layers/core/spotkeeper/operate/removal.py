@@ -4,23 +4,26 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from spotkeeper.aws import eks, groups, messages
+from spotkeeper.aws import eks, messages
+from spotkeeper.capacity.model.groups import Group
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.providers import groups
+from spotkeeper.capacity.reader import with_instances
+from spotkeeper.checks import functions
+from spotkeeper.checks.findings import some
+from spotkeeper.drain.api import marks
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.kube import inventory, nodes, spotpools
+from spotkeeper.jobs.uninstall import Scope
+from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api, Patch
-from spotkeeper.kube.webhook import webhook_manifest
-from spotkeeper.model.base import Json
-from spotkeeper.model.findings import some
-from spotkeeper.model.groups import Group
 from spotkeeper.names import MANAGED_TAG, PREFIX
+from spotkeeper.nodes import inventory, spotpools
 from spotkeeper.operate import enrolment, manifests
 from spotkeeper.operate.clusters import Login
 from spotkeeper.operate.connecting import Change, Confirm, entry_title, hook_title, named_groups, remove_all
 from spotkeeper.operate.stack import Stack
-from spotkeeper.policy.census import Pool
-from spotkeeper.workflows import checks
-from spotkeeper.workflows.pools import with_instances
-from spotkeeper.workflows.wind_down import Scope
+from spotkeeper.shares.api.webhook import webhook_manifest
+from spotkeeper.values import Json
 
 WIND_DOWN_SECONDS = 900
 LEASES = "coordination.k8s.io/v1"
@@ -73,8 +76,8 @@ class Removal:
             return
         function, until = self.stack.functions["reconcile"], time.monotonic() + WIND_DOWN_SECONDS
         scope = Scope(cluster=self.cluster, pools=tuple(self.group_names))
-        event = {"action": "wind-down", **scope.model_dump(mode="json")}
-        while left := (messages.run_function(function, event, checks.ANSWER_SECONDS) or {})["left"]:
+        event = {"action": "wind-down", **scope.dump()}
+        while left := (messages.run_function(function, event, functions.ANSWER_SECONDS) or {})["left"]:
             if time.monotonic() > until:
                 raise SpotkeeperError(f"the stack keeps its access, since this is unfinished: {some(left)}")
             self.waiting(left)
@@ -100,8 +103,8 @@ def _opt_out(api: Api, group: Group) -> Iterator[Change]:
     if enrolment.opt_out(group):
         yield Change(did="untagged", what=f"group {group.name}: {MANAGED_TAG}")
     # Nobody will keep the condition true any more. The market's label stays, since pods may select by it.
-    stale = {"status": {"conditions": [{"type": nodes.EXPIRED, "$patch": "delete"}]}}
+    stale = {"status": {"conditions": [{"type": marks.EXPIRED, "$patch": "delete"}]}}
     for node in inventory.nodes_of(api, group.members).values():
-        if not nodes.order_of(node):
-            with inventory.unless_deleted():
+        if not marks.request_of(node):
+            with nodes.unless_deleted():
                 api.patch(f"{nodes.node_path(nodes.name_of(node))}/status", stale, Patch.STRATEGIC)

@@ -7,13 +7,13 @@ from logging import StreamHandler
 
 from spotkeeper.aws.secrets import read_secret
 from spotkeeper.aws.session import AwsError, call, forget, session, translated
-from spotkeeper.aws.table import Table
+from spotkeeper.capacity.store import Store
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.kube.webhook import webhook_path
-from spotkeeper.model.base import Json
 from spotkeeper.names import KUBERNETES_GROUP
+from spotkeeper.nodes import access
+from spotkeeper.shares.api.webhook import webhook_path
 from spotkeeper.telemetry import log
-from spotkeeper.workflows import access
+from spotkeeper.values import Json
 
 ADMIT_GROUP = "spotkeeper-admit"
 READ_SECONDS = 20
@@ -34,8 +34,8 @@ class Stack:
     parameters: dict[str, str]
 
     @property
-    def table(self) -> Table:
-        return Table(self.outputs["TableName"])
+    def table(self) -> Store:
+        return Store(self.outputs["TableName"])
 
     @property
     def functions(self) -> dict[str, str]:

@@ -4,11 +4,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from spotkeeper.aws import fleet, instances
 from spotkeeper.aws.session import AwsError
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.providers import fleet, instances
+from spotkeeper.capacity.reader import read_pools
 from spotkeeper.operate.stack import Stack
-from spotkeeper.policy.census import Pool
-from spotkeeper.workflows.pools import read_pools
 
 READERS = 8
 

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from spotkeeper.model.findings import Finding, Level
+from spotkeeper.checks.findings import Finding, Level
 
 PIPE_WIDTH = 400  # so that a line in a file or a pipe can be searched for whole
 MARKS = {

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from rich.console import RenderableType
 
+from spotkeeper.capacity.model.departures import Departure
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.drain.model.requests import PodReport
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube import nodes
-from spotkeeper.model.base import Value
-from spotkeeper.model.departures import Departure
-from spotkeeper.model.orders import PodReport
 from spotkeeper.operate.clusters import Login
 from spotkeeper.operate.terminal import columns, count, text
-from spotkeeper.policy.census import Pool
+from spotkeeper.values import Value
 
 
 class Moment(Value):

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from spotkeeper.model.base import Market
 from spotkeeper.replay.terms import REACTION, Outcome, Terms
 from spotkeeper.replay.trace import Trace
 from spotkeeper.replay.world import World
+from spotkeeper.values import Market
 
 
 def on_demand(trace: Trace, terms: Terms) -> Outcome:

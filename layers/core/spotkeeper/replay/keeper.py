@@ -8,20 +8,28 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from spotkeeper.model.base import Market
-from spotkeeper.model.departures import Cause, Departure
-from spotkeeper.model.groups import Group, Instance, Launched, LaunchError, LaunchOption, Member, Template
-from spotkeeper.model.ledger import Ledger, Purchase, Roster
+from spotkeeper.capacity.model.departures import Cause, Departure
+from spotkeeper.capacity.model.groups import (
+    Group,
+    Instance,
+    Launched,
+    LaunchError,
+    LaunchOption,
+    Member,
+    Template,
+)
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.model.ratio import most_moves
+from spotkeeper.capacity.model.state import LaunchRequest, PoolCache, PoolState
+from spotkeeper.capacity.policy import backoff, launches, moves, swap
+from spotkeeper.capacity.policy.needs import needs
+from spotkeeper.capacity.policy.observe import observe
+from spotkeeper.capacity.policy.placement import Candidate
 from spotkeeper.names import MANAGED_TAG
-from spotkeeper.policy import damping, moves, purchases, swap
-from spotkeeper.policy.census import Pool
-from spotkeeper.policy.needs import needs
-from spotkeeper.policy.placement import Attempt
-from spotkeeper.policy.ratio import most_moves
-from spotkeeper.policy.review import review
 from spotkeeper.replay.terms import DRAIN, REACTION, Outcome, Terms
 from spotkeeper.replay.trace import Trace
 from spotkeeper.replay.world import Machine, World
+from spotkeeper.values import Market
 
 T = TypeVar("T")
 TYPE = "traced.large"
@@ -46,8 +54,8 @@ class Keeper:
             on_demand_percent=world.terms.on_demand_percent,
             suspended=frozenset() if world.terms.az_rebalance else frozenset({"AZRebalance"}),
         )
-        self.ledger = Ledger()
-        self.roster = Roster()
+        self.ledger = PoolState()
+        self.roster = PoolCache()
         self.departures: dict[str, Departure] = {}
         self.instances = {id: _instance(machine) for id, machine in world.machines.items()}
         self._last_read: Pool | None = None
@@ -74,7 +82,7 @@ class Keeper:
             for machine in machines
             if machine.id in self.instances
         }
-        self.ledger = review(self.pool)
+        self.ledger = observe(self.pool)
         for id, move in self.ledger.moves.items():
             if moves.is_needless(self.pool, id, move):
                 self.ledger = moves.given_up(self.pool, id)
@@ -97,7 +105,7 @@ class Keeper:
 
     def _reconcile(self) -> None:
         """Minutes that would start nothing, at the ratio or while spot is held off, pass without asking."""
-        if damping.spot_held_off(self.ledger.strikes, self.world.now):
+        if backoff.spot_held_off(self.ledger.strikes, self.world.now):
             self._schedule()
             return
         pool = self.pool
@@ -114,21 +122,21 @@ class Keeper:
         pool = self.pool
         batch = [] if most < 1 or moves.hindrance(pool) else list(islice(moves.wanted_moves(pool), most))
         while len(batch) > 1:
-            but_last = replace(pool, ledger=pool.ledger.but(moves=pool.ledger.moves | dict(batch[:-1])))
+            but_last = replace(pool, ledger=replace(pool.ledger, moves=pool.ledger.moves | dict(batch[:-1])))
             if not moves.hindrance(but_last) and any(moves.wanted_moves(but_last)):
                 break
             batch.pop()
         if batch:
-            self.ledger = pool.ledger.but(moves=pool.ledger.moves | dict(batch))
+            self.ledger = replace(pool.ledger, moves=pool.ledger.moves | dict(batch))
         return bool(batch)
 
     def _buy(self) -> None:
         pool = self.pool
         wanted = needs(pool)
-        ladders = purchases.ladders(pool, pool.ground, wanted) if wanted else []
+        ladders = launches.ladders(pool, pool.ground, wanted) if wanted else []
         climbing = {need.replaces: iter(ladder) for need, ladder in zip(wanted, ladders, strict=True)}
         while climbing:
-            fleets: dict[Attempt | None, list[str]] = defaultdict(list)
+            fleets: dict[Candidate | None, list[str]] = defaultdict(list)
             for old, ladder in climbing.items():
                 fleets[next(ladder, None)].append(old)
             for attempt, olds in fleets.items():
@@ -137,7 +145,7 @@ class Keeper:
                     if attempt is None:  # on-demand can always be had, so this was a move to spot
                         self.ledger = moves.called_off(self.pool, old, "spot is sold out")
 
-    def _launch(self, attempt: Attempt, olds: list[str]) -> int:
+    def _launch(self, attempt: Candidate, olds: list[str]) -> int:
         """A fleet: it draws on any of its zones, and reports them sold out if it falls short."""
         zones, launched = [zone for _, zone in attempt.slots], []
         for _ in olds:
@@ -150,20 +158,20 @@ class Keeper:
             for zone in (zones if len(launched) < len(olds) else ())
         ]
         now = self.world.now
-        purchase = Purchase(
+        purchase = LaunchRequest(
             token="", market=attempt.market, replaces=tuple(olds), request={}, zones={}, at=now
         )
-        self.ledger = purchases.after_answer(self.ledger, purchase, launched, errors, now)
+        self.ledger = launches.after_answer(self.ledger, purchase, launched, errors, now)
         if attempt.market is Market.ON_DEMAND and not all(map(self.pool.moving, olds)):
-            self.ledger = purchases.after_fallback(self.pool)
+            self.ledger = launches.after_fallback(self.pool)
         return len(launched)
 
     def _joined(self, machine: Machine) -> None:
         if spare := self.ledger.spares.get(machine.id):
             spares = _without(self.ledger.spares, [spare.id])
             if spare.attached_at is None:
-                spares[spare.id] = spare.but(ready=True)
-            self.ledger = self.ledger.but(spares=spares)
+                spares[spare.id] = replace(spare, ready=True)
+            self.ledger = replace(self.ledger, spares=spares)
             if self.ledger.moves:
                 self._once(self.world.now, self._start_drains)
 
@@ -194,10 +202,11 @@ class Keeper:
         leaving = [ledger.spares[id].replaces for id in joining]
         members = {id: _member(self.world.machines[id]) for id in joining}
         booting = {
-            id: ledger.spares[id].but(attached_at=now) for id in joining if not ledger.spares[id].ready
+            id: replace(ledger.spares[id], attached_at=now) for id in joining if not ledger.spares[id].ready
         }
-        self.group = self.group.but(members=_without(self.group.members, leaving) | members)
-        self.ledger = ledger.but(
+        self.group = replace(self.group, members=_without(self.group.members, leaving) | members)
+        self.ledger = replace(
+            ledger,
             spares=_without(ledger.spares, joining + leaving + unwanted) | booting,
             moves=_without(ledger.moves, leaving),
             wrote_at=now,
@@ -215,7 +224,7 @@ class Keeper:
         departure = Departure(
             instance_id=id, pool="replay", cluster="", cause=cause, noticed_at=self.world.now
         )
-        return departure.but(**times)
+        return replace(departure, **times)
 
 
 def _without(records: dict[str, T], ids: list[str]) -> dict[str, T]:

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from spotkeeper.notices import NOTICE_SECONDS
+from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.replay import groups, hindsight, keeper
 from spotkeeper.replay.terms import DRAIN, REACTION, SCHEDULE, Outcome, Terms
 from spotkeeper.replay.trace import DAY, Trace

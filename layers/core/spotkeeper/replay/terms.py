@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spotkeeper.policy.ratio import Ratio
+from spotkeeper.capacity.model.ratio import Ratio
 
 SCHEDULE = 60  # reconcile's period, and how often a group tries a failed launch again
 REACTION = 5  # from a notice to the launch that answers it

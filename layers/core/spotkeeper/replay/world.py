@@ -10,10 +10,10 @@ from itertools import count
 
 import numpy as np
 
-from spotkeeper.model.base import Market
-from spotkeeper.notices import NOTICE_SECONDS
+from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.replay.terms import SCHEDULE, Outcome, Terms
 from spotkeeper.replay.trace import Trace
+from spotkeeper.values import Market
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from botocore import xform_name
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.api import (
     account,
     eks,

@@ -1,6 +1,6 @@
 """Settings of the account that decide whether a launch works: IAM's part, and EBS encryption."""
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.agenda import moment
 from spotkeeper_sandbox.cloud.calls import AwsError, Call
 from spotkeeper_sandbox.cloud.values import ACCOUNT

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.agenda import moment
 from spotkeeper_sandbox.cloud.calls import AwsError, Call
 from spotkeeper_sandbox.cloud.groups import Group

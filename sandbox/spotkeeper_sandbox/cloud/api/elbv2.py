@@ -2,7 +2,7 @@
 
 import math
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.balancers import TargetGroup
 from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.cloud.world import World

@@ -2,7 +2,7 @@
 
 import json
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.calls import AwsError, Call
 from spotkeeper_sandbox.cloud.world import World
 

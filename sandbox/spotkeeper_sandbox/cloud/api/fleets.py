@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud.calls import AwsError, Call
 from spotkeeper_sandbox.cloud.listing import specified_tags
 from spotkeeper_sandbox.cloud.market import Offer, types_of, weight_of

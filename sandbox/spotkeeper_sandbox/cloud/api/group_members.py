@@ -1,6 +1,6 @@
 """Auto Scaling: calls that name instances. Each checks all of them before it changes any."""
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import catalog, members
 from spotkeeper_sandbox.cloud.api.group_settings import at_most, named_group
 from spotkeeper_sandbox.cloud.calls import Call, invalid

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import launching, members
 from spotkeeper_sandbox.cloud.agenda import moment
 from spotkeeper_sandbox.cloud.calls import AwsError, Call, invalid

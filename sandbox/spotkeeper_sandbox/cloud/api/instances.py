@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from spotkeeper.model.base import Json, Market
+from spotkeeper.values import Json, Market
 from spotkeeper_sandbox.cloud import catalog, machines
 from spotkeeper_sandbox.cloud.agenda import moment
 from spotkeeper_sandbox.cloud.api.fleets import once

@@ -1,6 +1,6 @@
 """EC2: what a launch names. Templates, instance types, images, zones and subnets."""
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import catalog
 from spotkeeper_sandbox.cloud.calls import AwsError, Call
 from spotkeeper_sandbox.cloud.listing import filtered, page, specified_tags

@@ -2,7 +2,7 @@
 
 import json
 
-from spotkeeper.model.base import Json
+from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import catalog
 from spotkeeper_sandbox.cloud.agenda import moment
 from spotkeeper_sandbox.cloud.calls import Call

@@ -1,0 +1,1 @@
+"""A pool and its parts, as frozen values. Times are seconds since the epoch."""

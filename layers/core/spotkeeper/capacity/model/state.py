@@ -1,0 +1,125 @@
+"""What spotkeeper remembers of a pool. An intent is written here before the act that it describes."""
+
+from dataclasses import field
+
+from spotkeeper.capacity.model.departures import Cause
+from spotkeeper.settings import DEFAULTS, Settings
+from spotkeeper.values import Json, Market, Value
+
+
+class Backoff(Value):
+    count: int
+    until: float
+
+
+class LaunchRequest(Value):
+    """A fleet request whose answer is not recorded yet. Sent again, its token buys nothing twice."""
+
+    token: str
+    market: Market
+    replaces: tuple[str, ...]  # one for each instance asked for; "" fills a shortfall
+    request: Json
+    zones: dict[str, str]  # by subnet
+    at: float
+
+
+class Replacement(Value):
+    """An instance that we bought, from the fleet's answer until its node is Ready inside the group."""
+
+    id: str
+    market: Market
+    instance_type: str
+    zone: str
+    replaces: str
+    bought_at: float
+    attached_at: float | None = None
+    ready: bool = False
+
+
+class DesiredOverride(Value):
+    """Desired capacity that is away from its owner's value, `base`, by our doing."""
+
+    base: int
+    owed: int = 0
+    at: float = 0
+    # Calls whose outcome is unknown.
+    attaching: tuple[str, ...] = ()
+    detaching: tuple[str, ...] = ()
+    terminating: tuple[str, ...] = ()
+    setting: int | None = None
+    lowered: bool = False  # we set desired down, and a launch that we had not seen may now be one too many
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self.attaching or self.detaching or self.terminating) or self.setting is not None
+
+
+class MaxSizeOverride(Value):
+    """The owner's maximum, and the values that we may have raised it to."""
+
+    was: int
+    raised: tuple[int, ...]
+
+
+class Move(Value):
+    """A voluntary removal. With a market, a replacement comes first."""
+
+    cause: Cause
+    started_at: float
+    market: Market | None = None
+    zone: str = ""
+
+
+class FallbackNodes(Value):
+    """Nodes added to the fallback group on this pool's behalf."""
+
+    group: str
+    floor: int  # its desired capacity without them
+    nodes: int = 0
+    growing_to: int | None = None
+    returning: str = ""
+    at: float = 0
+
+
+class Failure(Value):
+    since: float
+    tried_at: float
+    reason: str
+    instance_ids: tuple[str, ...] = ()
+    covered: bool = False  # the fallback group stands in for what is missing
+
+
+class PoolState(Value):
+    """Written only under the pool's lease."""
+
+    purchases: tuple[LaunchRequest, ...] = ()
+    spares: dict[str, Replacement] = field(default_factory=dict)
+    replaced: dict[str, str] = field(default_factory=dict)  # a leaving instance -> its attached replacement
+    removed: dict[str, float] = field(
+        default_factory=dict
+    )  # when we took each out of the group, which lagging reads may not show
+    moves: dict[str, Move] = field(default_factory=dict)
+    loan: DesiredOverride | None = None
+    ceiling: MaxSizeOverride | None = None
+    paused: tuple[str, ...] = ()  # scaling processes that we suspended
+    resumed: dict[str, float] = field(default_factory=dict)
+    tolerated_spread: int = 1  # how uneven the zones may be when AZRebalance is resumed
+    lending: FallbackNodes | None = None
+    failure: Failure | None = None
+    denied: Failure | None = None  # our own launches do not work here
+    strikes: dict[str, Backoff] = field(default_factory=dict)
+    struck: tuple[str, ...] = ()  # the open departures whose offering has had its strike
+    held_back: str = ""  # why the last voluntary move did not happen
+    wrote_at: float = 0  # our last change to the group's members or size
+    whole_at: float = 0  # the last of those that left it lacking nothing
+    closing_until: float = 0  # the stack is being removed: start nothing
+
+
+class PoolCache(Value):
+    """What reconcile last saw of a pool, so that a notice can be placed without EC2 or the cluster."""
+
+    cluster: str = ""
+    markets: dict[str, Market] = field(default_factory=dict)
+    pinned: tuple[str, ...] = ()  # instances whose pods have zonal volumes
+    declared: Json | None = None  # the SpotPool's spec
+    settings: Settings = field(default_factory=lambda: DEFAULTS)

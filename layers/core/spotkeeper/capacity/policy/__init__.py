@@ -1,0 +1,1 @@
+"""Pure decisions about machines. Each step takes a pool and gives a plan; `steps` lists them."""

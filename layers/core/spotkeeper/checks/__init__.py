@@ -1,0 +1,1 @@
+"""What `doctor` and the audit ask. Nothing here writes."""

@@ -1,0 +1,118 @@
+"""Whether a function can reach and use each cluster, and what it sees there. Nothing here writes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+from shlex import quote
+
+from spotkeeper.aws.session import AwsError
+from spotkeeper.capacity.context import Context
+from spotkeeper.checks import functions, permissions, workloads
+from spotkeeper.checks.findings import Checklist, Finding, Permission, failure, fine, some, warning
+from spotkeeper.drain.api.pods import PODS
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.kube import nodes
+from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.names import CLUSTER_TAG, KUBECONFIG_SECRET
+from spotkeeper.nodes import access, inventory
+from spotkeeper.nodes.spotpools import SPOTPOOLS
+from spotkeeper.shares.api.webhook import WEBHOOK
+from spotkeeper.values import Json
+
+VITAL = (
+    *(Permission(verb=verb, resource="nodes") for verb in ("list", "watch", "patch")),
+    *(Permission(verb=verb, resource="pods") for verb in ("list", "watch", "patch", "delete")),
+    Permission(verb="create", resource="pods", subresource="eviction"),
+    Permission(verb="create", group="coordination.k8s.io", resource="leases"),
+)
+
+
+def check_clusters(context: Context, event: object) -> Json:
+    checklist = Checklist.load(event)
+    access.forget()  # whoever asks may just have mended a cluster or its secret
+    return functions.answer(context, [partial(_check, name, checklist) for name in checklist.clusters])
+
+
+def digest(url: str) -> str:
+    """Stands for a webhook's URL, which is a secret."""
+    return sha256(url.encode()).hexdigest()
+
+
+def _check(cluster: str, checklist: Checklist) -> list[Finding]:
+    found: list[Finding] = []
+    try:
+        found.extend(_look(access.enter(cluster), cluster, checklist))
+    except SpotkeeperError as error:
+        found.append(_shut_out(cluster, error))
+    return [replace(finding, cluster=cluster) for finding in found]
+
+
+def connect_again(cluster: str) -> str:
+    return f"run `spotkeeper connect {quote(cluster)}`"
+
+
+def _shut_out(cluster: str, error: SpotkeeperError) -> Finding:
+    status = error.status if isinstance(error, ClusterError | AwsError) else None
+    if isinstance(error, ClusterError) and status == 401:
+        return failure(
+            "login", "cannot log in: 401 Unauthorized, as with no access entry", connect_again(cluster)
+        )
+    if isinstance(error, ClusterError) and status == 403:
+        return failure("rbac", f"is forbidden by the cluster's RBAC: {error}", connect_again(cluster))
+    if status == 0 and "kubeconfig" not in str(error):
+        fix = (
+            "if the endpoint is private or limited to some addresses, set the stack's SubnetIds and "
+            "SecurityGroupIds, and let those groups in on port 443"
+        )
+        return failure("reach", f"cannot reach the cluster: {error}", fix)
+    if status:
+        return failure("reach", f"cannot use the cluster: {error}", "ask again once the cluster is healthy")
+    fix = (
+        f"if the name is wrong, correct the groups' tag {CLUSTER_TAG} or kubernetes.io/cluster/NAME; "
+        f"outside EKS, store a kubeconfig in the secret {KUBECONFIG_SECRET.format(cluster=cluster)}"
+    )
+    return failure("cluster", f"cannot find the cluster: {error}", fix)
+
+
+def _look(api: Api, cluster: str, checklist: Checklist) -> Iterator[Finding]:
+    if lacking := permissions.lacking(api, checklist.permissions or VITAL):
+        yield failure(
+            "rbac", f"may not {some(map(str, lacking))}: RBAC is missing or old", connect_again(cluster)
+        )
+        return
+    yield fine("access", "can reach the cluster, log in and drain")
+    if cluster in checklist.webhooks:
+        yield from _look_at_webhook(api, cluster, checklist.webhooks[cluster])
+    if cluster not in checklist.members:
+        return
+    if api.find(f"{SPOTPOOLS}?limit=1") is None:
+        yield warning("spotpools", "the SpotPool definition is not installed", connect_again(cluster))
+    names = {id: nodes.name_of(node) for id, node in inventory.all_nodes(api).items()}
+    for pool, members in checklist.members[cluster].items():
+        yield from (replace(finding, pool=pool) for finding in _look_for_nodes(cluster, members, names))
+    on_spot = {names[id] for id in checklist.spot_instances.get(cluster, ()) if id in names}
+    yield from workloads.judge(api.items(PODS, fieldSelector="status.phase=Running"), on_spot)
+
+
+def _look_for_nodes(cluster: str, members: tuple[str, ...], names: dict[str, str]) -> Iterator[Finding]:
+    if absent := [id for id in members if id not in names]:
+        fix = "if they are of another cluster, correct the group's tag; else see why they did not join"
+        level = failure if len(absent) == len(members) else warning
+        yield level("nodes", f"no Node in {cluster} has the providerID of {some(absent)}", fix)
+
+
+def _look_at_webhook(api: Api, cluster: str, expected: str) -> Iterator[Finding]:
+    hooks = (api.find(WEBHOOK) or {}).get("webhooks", ())
+    found = next((digest(hook["clientConfig"].get("url", "")) for hook in hooks), "")
+    if found and found == expected:
+        yield fine("webhook", "the admission webhook points at this stack")
+    elif expected:
+        state = "points at another address" if found else "is not registered"
+        yield failure(
+            "webhook", f"the admission webhook {state}, so pods are not placed", connect_again(cluster)
+        )
+    elif found:
+        yield warning(
+            "webhook", "an admission webhook is registered, but the stack's is off", connect_again(cluster)
+        )

@@ -1,0 +1,1 @@
+"""What a drain reads from, and writes to, the API server."""

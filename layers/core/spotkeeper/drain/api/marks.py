@@ -1,0 +1,199 @@
+"""Writing a drain on its Node, and reading it back. The cordon's path: it imports little."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, Progress
+from spotkeeper.kube.client import Api, ClusterError, Patch
+from spotkeeper.kube.nodes import (
+    NODES,
+    has_taint,
+    name_of,
+    node_path,
+    status_of,
+    taints_but,
+    update,
+)
+from spotkeeper.names import DRAINING, PREFIX, PROGRESS_ANNOTATION, REQUEST_ANNOTATION
+from spotkeeper.values import Json, Value
+
+EXPIRED = "InstanceExpired"
+UNROUTED_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
+OURS = "spotkeeper"  # as the value of a well-known label or taint, it tells ours from another tool's
+FOUND_CORDONED_ANNOTATION = PREFIX + "found-cordoned"
+TAINT = {"key": DRAINING, "effect": "NoSchedule"}
+
+_EXPIRY = {
+    True: ("True", "InstanceToBeTerminated", "The instance is about to be terminated"),
+    False: ("False", "InstanceNotToBeTerminated", "No termination of the instance is known"),
+    None: ("Unknown", "InstanceStateUnknown", "The state of the instance could not be read"),
+}
+
+V = TypeVar("V", bound=Value)
+
+
+def marked_nodes(api: Api) -> list[Json]:
+    return list(api.items(NODES, labelSelector=DRAINING))
+
+
+def request_of(node: Json) -> DrainRequest | None:
+    return _stored(node, REQUEST_ANNOTATION, DrainRequest)
+
+
+def progress_of(node: Json) -> Progress | None:
+    return _stored(node, PROGRESS_ANNOTATION, Progress)
+
+
+def mark(api: Api, node: Json, order: DrainRequest) -> bool:
+    """Cordon the node and order its drain. True for the one call that found it unmarked."""
+
+    def change(node: Json) -> Json | None:
+        standing, cordoned = request_of(node), node["spec"].get("unschedulable", False)
+        if standing and standing.origin is Origin.CLI and (standing.lapsed(time.time()) or not cordoned):
+            standing = None  # void, though no engine has run to lift it
+        merged = standing.merged(order) if standing else replace(order, since=time.time())
+        # A person's uncordon cancels a voluntary drain, and repeating the order must not hide it.
+        if merged == standing and (not merged.forced or (cordoned and has_taint(node, TAINT))):
+            return None
+        notes: Json = {REQUEST_ANNOTATION: merged.to_json(exclude_defaults=True)}
+        if standing is None:
+            notes[PROGRESS_ANNOTATION] = None
+        if standing is None and not (cordoned and has_taint(node, TAINT)):
+            notes[FOUND_CORDONED_ANNOTATION] = "true" if cordoned else None
+        return {
+            "metadata": {"labels": {DRAINING: "true"}, "annotations": notes},
+            "spec": {"unschedulable": True, "taints": [*taints_but(node, TAINT), TAINT]},
+        }
+
+    before, after = update(api, node, change)
+    first = request_of(before) is None
+    if first:
+        _announce(api, after, order)
+    with suppress(ClusterError):  # failing now would hide who marked it first; the next mark sets it
+        set_expired(api, after, True)
+    return first
+
+
+def set_expired(api: Api, node: Json, expired: bool | None) -> None:
+    status, reason, message = _EXPIRY[expired]
+    if status_of(node, EXPIRED) != status:
+        times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), _timestamp())
+        condition = {"type": EXPIRED, "status": status, "reason": reason, "message": message, **times}
+        api.patch(
+            f"{node_path(name_of(node))}/status", {"status": {"conditions": [condition]}}, Patch.STRATEGIC
+        )
+
+
+def record(api: Api, node: Json, progress: Progress) -> Json:
+    """Write progress, and with it the load balancers' label. Fails with 422 if the order has changed."""
+
+    def pointer(field: str, key: str) -> str:
+        return f"/metadata/{field}/{key.replace('/', '~1')}"
+
+    meta = node["metadata"]
+    order = meta["annotations"][REQUEST_ANNOTATION]
+    steps = [
+        {"op": "test", "path": pointer("annotations", REQUEST_ANNOTATION), "value": order},
+        {
+            "op": "add",
+            "path": pointer("annotations", PROGRESS_ANNOTATION),
+            "value": progress.to_json(),
+        },
+    ]
+    if progress.unrouted_at and UNROUTED_LABEL not in meta["labels"]:
+        steps.append({"op": "add", "path": pointer("labels", UNROUTED_LABEL), "value": OURS})
+    return api.patch(node_path(meta["name"]), steps, Patch.JSON)
+
+
+def undo(api: Api, node: Json, uncordon: bool = False) -> None:
+    """Lift our marks and give the released pods back. `uncordon` also lifts a cordon that no order holds."""
+    _, node = update(api, node, lambda node: _lifted(node, None))
+    if uncordon and node["spec"].get("unschedulable"):
+        api.patch(node_path(name_of(node)), {"spec": {"unschedulable": None}})
+    _restore(api, node)
+
+
+def conclude(api: Api, node: Json, outcome: Progress | None) -> bool:
+    """End the order that `node` shows, unless another has replaced it, and leave the outcome to be read.
+
+    A refused or cancelled (None) drain is undone. A finished voluntary one leaves only the cordon, as
+    `kubectl drain` does. A machine that is to die also keeps its taint, and stays out of load balancers.
+    """
+    order = request_of(node)
+    finished = outcome is not None and outcome.phase is not Phase.REFUSED
+    dying = finished and order is not None and order.forced
+
+    def change(node: Json) -> Json | None:
+        return (
+            _lifted(node, outcome, keep_cordon=finished, dying=dying) if request_of(node) == order else None
+        )
+
+    before, after = update(api, node, change)
+    if request_of(before) != order:
+        return False
+    if not dying:
+        _restore(api, after)
+    return True
+
+
+def _lifted(
+    node: Json, outcome: Progress | None, keep_cordon: bool = False, dying: bool = False
+) -> Json | None:
+    labels, notes = (node["metadata"].get(field, {}) for field in ("labels", "annotations"))
+    our_labels = [DRAINING] if DRAINING in labels else []
+    if labels.get(UNROUTED_LABEL) == OURS and not dying:
+        our_labels.append(UNROUTED_LABEL)
+    our_notes: Json = dict.fromkeys(
+        notes.keys() & {REQUEST_ANNOTATION, PROGRESS_ANNOTATION, FOUND_CORDONED_ANNOTATION}
+    )
+    if outcome:
+        our_notes[PROGRESS_ANNOTATION] = outcome.to_json()
+    spec: Json = {"taints": taints_but(node, TAINT)} if has_taint(node, TAINT) and not dying else {}
+    if REQUEST_ANNOTATION in notes and FOUND_CORDONED_ANNOTATION not in notes and not keep_cordon:
+        spec["unschedulable"] = None
+    if not (our_labels or our_notes or spec):
+        return None
+    return {"metadata": {"labels": dict.fromkeys(our_labels), "annotations": our_notes}, "spec": spec}
+
+
+def _restore(api: Api, node: Json) -> None:
+    from spotkeeper.drain.api.pods import restore_pods
+
+    restore_pods(api, name_of(node))
+    if status_of(node, EXPIRED) == "True":
+        set_expired(api, node, False)
+
+
+def _announce(api: Api, node: Json, order: DrainRequest) -> None:
+    name, now = name_of(node), _timestamp()
+    _, reason, message = _EXPIRY[True]
+    event = {
+        "metadata": {"generateName": f"{name[:200]}-"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
+        "type": "Warning",
+        "reason": reason,
+        "message": f"{message}: {order.cause}",
+        "source": {"component": OURS},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    with suppress(ClusterError):  # an Event is a courtesy, and must not fail a drain
+        api.create("/api/v1/namespaces/default/events", event)
+
+
+def _stored(node: Json, annotation: str, kind: type[V]) -> V | None:
+    text = node["metadata"].get("annotations", {}).get(annotation)
+    try:
+        return kind.from_json(text) if text else None
+    except ValidationError:  # one node's hand-edited annotation must not stop the others' drains
+        return None
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,1 @@
+"""What a drain is asked, given and decides."""

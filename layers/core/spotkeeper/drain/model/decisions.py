@@ -1,0 +1,116 @@
+"""What one pass of a drain is given, and what it decides."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from math import inf
+from typing import Protocol, Self
+
+from spotkeeper.drain.model.requests import DrainRequest
+from spotkeeper.kube.model.pods import Pod
+from spotkeeper.kube.model.scheduling import Amounts, Node
+from spotkeeper.kube.model.selectors import Selector
+from spotkeeper.kube.model.workloads import Budget, Claim, Namespace, Workload
+
+
+@dataclass(frozen=True, slots=True)
+class DrainingPod:
+    """A pod on a marked node, with what we did to it that a watch may not show yet."""
+
+    pod: Pod
+    order: DrainRequest
+    releasing: bool = False
+    evicting: bool = False  # asked for, and not answered yet
+    stopping: bool = False
+    hurried: bool = False  # we have cut its grace to the time left
+    gone: bool = False  # only just: its successor may not be in any count yet
+    generation: int = 0  # how many pods of its owner came to this node in a row, each after we stopped one
+    seen_at: float = 0
+    troubled: bool = False  # our latest request about it failed
+    unreleasable: str = ""  # why the API server refused to release it
+
+    @property
+    def leaving(self) -> bool:
+        return self.evicting or self.stopping or self.gone or not self.pod.live
+
+    @property
+    def released(self) -> bool:
+        return self.releasing or self.pod.release is not None
+
+
+class Verdict(StrEnum):
+    HAND_OVER = "hand-over"
+    EVICT = "evict"
+    STOPPING = "stopping"
+    LEAVE = "leave"
+    RETURNED = "returned"  # it was put back on the node, and moving it again would go round for ever
+
+
+class Act(StrEnum):
+    RELEASE = "release"
+    GIVE_BACK = "give-back"
+    EVICT = "evict"
+    DELETE = "delete"  # one that its ReplicaSet would have deleted, or that is shutting down too slowly
+    LAST_CALL = "last-call"
+
+
+@dataclass(slots=True)
+class Decision:
+    tenant: DrainingPod
+    verdict: Verdict = Verdict.EVICT
+    reason: str = ""
+    act: Act | None = None
+    last_call: float = inf
+    budget: Budget | None = None
+    covered: bool = False  # its workload is whole without it
+    unplaced: bool = False  # no node is known to have room for it
+
+    def choose(self, act: Act | None, reason: str) -> None:
+        self.act, self.reason = act, reason
+
+    def wait(self, reason: str) -> None:
+        self.choose(None, reason)
+
+
+@dataclass(frozen=True, slots=True)
+class Occupancy:
+    """What the pods on one node take up."""
+
+    uids: frozenset[str] = frozenset()
+    used: Amounts = field(default_factory=dict)
+    ports: frozenset[tuple[str, int]] = frozenset()
+
+    @classmethod
+    def of(cls, pod: Pod) -> Self:
+        uids = frozenset([pod.uid])
+        return cls(uids) if pod.finished else cls(uids, dict(pod.needs.requests), pod.needs.host_ports)
+
+    @classmethod
+    def total(cls, parts: Sequence[Self]) -> Self:
+        used: Counter[str] = Counter()
+        for part in parts:
+            used.update(part.used)
+        uids = frozenset(uid for part in parts for uid in part.uids)
+        return cls(uids, used, frozenset(port for part in parts for port in part.ports))
+
+
+class ClusterCache(Protocol):
+    """The cluster as far as it has been read. None means not yet: asking is what gets a thing read."""
+
+    def namespace(self, name: str) -> Namespace | None: ...
+
+    def workload(self, pod: Pod) -> Workload | None: ...
+
+    def claims(self, pod: Pod) -> Sequence[Claim] | None: ...
+
+    def selected(self, namespace: str, selector: Selector) -> Sequence[Pod] | None: ...
+
+    def hosts(self) -> Mapping[str, Node] | None:
+        """All nodes by name, the newest first."""
+
+    def occupancy(self, node: str) -> Occupancy | None:
+        """However old. This alone reads nothing."""
+
+    def confirm(self, node: str) -> bool:
+        """Whether the node's occupancy is recent enough to promise room on."""

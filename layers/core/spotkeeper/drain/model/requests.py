@@ -1,0 +1,110 @@
+"""A drain as it is written on its Node: the order to empty it, and the progress made.
+
+The Node is the whole record of a drain, so any process can take over from one that died.
+"""
+
+from dataclasses import replace
+from enum import StrEnum
+
+from spotkeeper.values import Value
+
+LAPSE_SECONDS = 30  # well beyond the time that the command itself goes on after its deadline
+
+
+class Origin(StrEnum):
+    STACK = "stack"
+    CLI = "cli"
+    AGENT = "agent"
+
+
+class ReplacementStatus(StrEnum):
+    """Whether a replacement node is to be expected."""
+
+    COMING = "coming"  # wait for room
+    NONE = "none"  # nobody is buying one: hand over at once, so that an autoscaler sees Pending pods
+    FAILED = "failed"  # nothing could be bought: pods with no room serve until their last call
+
+
+class DrainRequest(Value):
+    """Forced when it has a deadline, else voluntary."""
+
+    cause: str
+    origin: Origin
+    deadline: float | None = None
+    give_up_at: float | None = None  # a voluntary drain that is unfinished by then is undone
+    relief: ReplacementStatus = ReplacementStatus.NONE
+    keep_unplaced: bool = False  # with relief FAILED, pods with no room get no last call
+    grace_seconds: int | None = None
+    hold_until: float | None = None  # no pod is moved before this, except at its last call
+    since: float | None = None  # when the node was first marked
+
+    @property
+    def forced(self) -> bool:
+        return self.deadline is not None
+
+    def lapsed(self, now: float) -> bool:
+        """Left by a command that was killed. Obeyed now, it would give each pod of a live node 1 s."""
+        return self.origin is Origin.CLI and self.deadline is not None and now > self.deadline + LAPSE_SECONDS
+
+    def merged(self, new: "DrainRequest") -> "DrainRequest":
+        """This order once `new` has arrived for the same node."""
+        deadline = min((at for at in (self.deadline, new.deadline) if at is not None), default=None)
+        # Only the stack knows whether a replacement is coming, and only it removes the node afterwards.
+        terms = self if _RANK[self.origin] > _RANK[new.origin] else new
+        return replace(
+            terms,
+            cause=self.cause if deadline == self.deadline else new.cause,
+            deadline=deadline,
+            give_up_at=terms.give_up_at if deadline is None else None,
+            since=self.since,
+        )
+
+
+_RANK = {Origin.CLI: 0, Origin.AGENT: 1, Origin.STACK: 2}
+
+
+class Phase(StrEnum):
+    DRAINING = "draining"
+    DRAINED = "drained"  # its pods are gone and their volumes detached
+    REFUSED = "refused"  # a voluntary drain that was undone; `reason` says why
+    OVERDUE = "overdue"  # the deadline has passed, every last call is made, and pods are still there
+
+
+class PodReport(Value):
+    namespace: str
+    name: str
+    verdict: str
+    reason: str
+
+
+class Progress(Value):
+    phase: Phase = Phase.DRAINING
+    reason: str = ""
+    unrouted_at: float | None = None  # when the node was taken out of load balancers
+    drained_at: float | None = None
+    pods: tuple[PodReport, ...] = ()
+    cut_off: int = 0  # pods stopped at their last call with nothing serving in their place
+
+
+class EventKind(StrEnum):
+    CORDONED = "cordoned"
+    WAITING = "waiting"
+    RELEASED = "released"
+    GIVEN_BACK = "given-back"
+    EVICTED = "evicted"
+    LAST_CALL = "last-call"
+    GONE = "gone"
+    UNROUTED = "unrouted"
+    DRAINED = "drained"
+    REFUSED = "refused"
+    OVERDUE = "overdue"
+    ERROR = "error"  # a call failed, and will be made again
+
+
+class DrainEvent(Value):
+    """One line of a drain's timeline. `pod` is namespace/name."""
+
+    node: str
+    kind: EventKind
+    pod: str = ""
+    detail: str = ""

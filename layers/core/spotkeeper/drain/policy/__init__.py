@@ -1,0 +1,1 @@
+"""Pure decisions about pods: values in, values out, and time is an argument."""

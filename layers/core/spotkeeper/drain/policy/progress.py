@@ -1,0 +1,69 @@
+"""How far one node's drain has come, judged from the decisions about its pods."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from spotkeeper.drain.model.decisions import Decision, Verdict
+from spotkeeper.drain.model.requests import DrainRequest, Phase, PodReport, Progress
+from spotkeeper.drain.policy.verdicts import MARGIN_SECONDS
+
+MAX_REPORTS = 50  # with MAX_REASON, keeps the annotation far below the 256 KiB that a Node's may take
+MAX_REASON = 300
+NAMED = 3
+DETACH_SECONDS = 60
+
+_HOLDING = (Verdict.HAND_OVER, Verdict.EVICT, Verdict.STOPPING)
+
+
+def remaining(decisions: Sequence[Decision]) -> list[Decision]:
+    return [each for each in decisions if each.verdict in _HOLDING and not each.tenant.gone]
+
+
+def summary(reasons: Sequence[str]) -> str:
+    more = f"; and {len(reasons) - NAMED} more" if len(reasons) > NAMED else ""
+    return "; ".join(reason[:MAX_REASON] for reason in reasons[:NAMED]) + more
+
+
+def advance(
+    before: Progress,
+    order: DrainRequest,
+    decisions: Sequence[Decision],
+    now: float,
+    *,
+    called: bool,
+    detaching: bool,
+) -> Progress:
+    """`called`: a last call was made on the node. `detaching`: its pods' volumes are worth waiting for."""
+    left = sorted(remaining(decisions), key=lambda each: each.verdict is Verdict.STOPPING)
+    returned = [each for each in decisions if each.verdict is Verdict.RETURNED]
+    depended_on = any(d.tenant.pod.serving and not (d.tenant.leaving or d.covered) for d in left)
+    ending = order.deadline is not None and now >= order.deadline - MARGIN_SECONDS
+    progress = replace(
+        before,
+        phase=Phase.DRAINING,
+        reason="",
+        drained_at=None,
+        unrouted_at=before.unrouted_at or (now if called or ending or not depended_on else None),
+        pods=tuple(map(_report, (returned + left)[:MAX_REPORTS])),
+    )
+    out_of_time = now >= (order.deadline or order.give_up_at or float("inf"))
+    if not left:
+        if detaching and not out_of_time:
+            return replace(progress, reason="waiting for volumes to detach")
+        return replace(progress, phase=Phase.DRAINED, drained_at=before.drained_at or now)
+    if not out_of_time or any(each.act for each in left if order.forced):
+        return progress
+    stuck = summary([f"{each.tenant.pod}: {each.reason}" for each in left])
+    if order.forced:
+        return replace(progress, phase=Phase.OVERDUE, reason=f"the deadline passed: {stuck}")
+    # Its orderer may be removing the machine by now, so a late pod is evicted rather than the drain undone.
+    if before.drained_at:
+        return replace(progress, drained_at=before.drained_at)
+    return replace(progress, phase=Phase.REFUSED, reason=f"timed out: {stuck}")
+
+
+def _report(decision: Decision) -> PodReport:
+    pod = decision.tenant.pod
+    return PodReport(
+        namespace=pod.namespace, name=pod.name, verdict=decision.verdict, reason=decision.reason[:MAX_REASON]
+    )

@@ -1,0 +1,207 @@
+"""Lists that are read when first asked for, kept fresh by a watch or by reading again, and dropped unused."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar
+
+from spotkeeper.kube.client import CACHED, MAX_WATCHES, Api, ClusterError, Watch
+from spotkeeper.values import Json
+
+READERS = 8
+UNUSED_SECONDS = 30
+RETRY_SECONDS = 0.5
+BELIEVED_AFTER = 3  # refusals in a row
+REFUSED_RETRY_SECONDS = 10
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Follow(Enum):
+    NEVER = auto()
+    ALWAYS = auto()
+    IF_ANY = auto()  # most namespaces have no budget or quota, and so need no watch
+
+
+class Informer(Generic[T]):
+    """One list. Other threads update it."""
+
+    def __init__(
+        self, api: Api, path: str, query: Json, parse: Callable[[Json], T], wake: Callable[[], None]
+    ):
+        self._api, self._path, self._query, self._parse, self._wake = api, path, query, parse, wake
+        self._lock = threading.Lock()
+        self._entries: dict[str, tuple[int, T]] = {}
+        self._views: dict[object, Any] = {}
+        self._version = ""
+        self._watch: Watch | None = None
+        self._closed = False
+        self._refusals = 0
+        self.loaded = False
+        self.error: ClusterError | None = None
+        self.busy = False  # being read, or watched
+        self.watched = False
+        self.tried_at = self.read_at = -float("inf")
+        self.used_at = 0.0
+
+    @property
+    def refused(self) -> bool:
+        """Whether we may not read it. An API server that is starting refuses everyone for a moment."""
+        return not self.loaded and self._refusals >= BELIEVED_AFTER
+
+    @property
+    def current(self) -> bool:
+        return self.loaded and self.error is None
+
+    @property
+    def age(self) -> float:
+        return 0 if self.watched else time.monotonic() - self.read_at
+
+    @property
+    def items(self) -> Sequence[T]:
+        return self.view(tuple)
+
+    def view(self, build: Callable[[list[T]], R]) -> R:
+        """Something derived from the items, and built again only when they change."""
+        with self._lock:
+            if build not in self._views:
+                self._views[build] = build([item for _, item in self._entries.values()])
+            view: R = self._views[build]
+            return view
+
+    def update(self, raw: Json) -> None:
+        """Take in the reply to a write of ours, which the watch may be slow to show."""
+        self._store(raw, only_known=True)
+
+    def read(self) -> None:
+        self.tried_at = time.monotonic()
+        # After a failure we may reach another server, whose cache could take us back in time.
+        source = CACHED if self._path.endswith("/pods") and not self.error else {}
+        entries: dict[str, tuple[int, T]] = {}
+        try:
+            for page in self._api.pages(self._path, **self._query, **source):
+                self._version = page["metadata"]["resourceVersion"]
+                entries |= {raw["metadata"]["uid"]: self._entry(raw) for raw in page["items"]}
+        except ClusterError as error:
+            self._refusals = 0 if error.transient else self._refusals + 1
+            self.error = error
+            return
+        with self._lock:
+            newer = {uid: e for uid, e in self._entries.items() if uid in entries and e[0] > entries[uid][0]}
+            self._entries, self._views = entries | newer, {}
+        self.loaded, self.error, self.read_at = True, None, time.monotonic()
+
+    def follow(self) -> None:
+        """Apply changes until the feed is closed, or the watch fails and the list must be read again."""
+        try:
+            while not self._closed:
+                opened = time.monotonic()
+                self._watch = self._api.watch(self._path, **self._query, resourceVersion=self._version)
+                if self._closed:
+                    self._watch.interrupt()
+                for event in self._watch:
+                    self._apply(event["type"], event["object"])
+                if time.monotonic() - opened < RETRY_SECONDS:
+                    raise ClusterError(f"the watch of {self._path} keeps ending")
+        except ClusterError as error:
+            # A role that may list but not watch is served by reading again.
+            self.error = error if error.transient else None
+        finally:
+            self.busy = self.watched = False
+            self._wake()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._watch:
+            self._watch.interrupt()
+
+    def _apply(self, kind: str, raw: Json) -> None:
+        self._version = raw["metadata"]["resourceVersion"]
+        if kind == "DELETED":
+            with self._lock:
+                self._entries.pop(raw["metadata"]["uid"], None)
+                self._views = {}
+        elif kind != "BOOKMARK":
+            self._store(raw)
+        self._wake()
+
+    def _store(self, raw: Json, only_known: bool = False) -> None:
+        uid, entry = raw["metadata"]["uid"], self._entry(raw)
+        with self._lock:
+            known = self._entries.get(uid)
+            if known[0] < entry[0] if known else not only_known:
+                self._entries[uid], self._views = entry, {}
+
+    def _entry(self, raw: Json) -> tuple[int, T]:
+        return int(raw["metadata"]["resourceVersion"]), self._parse(raw)
+
+
+class Informers:
+    """The feeds of one thread. With `wake` they are read in the background; without, at once."""
+
+    def __init__(self, api: Api, wake: Callable[[], None] | None = None) -> None:
+        self._api = api
+        self._wake = wake
+        self._feeds: dict[object, Informer[Any]] = {}
+        self._readers = ThreadPoolExecutor(READERS, "reader")
+        self._watch_slots = threading.Semaphore(MAX_WATCHES)
+
+    def get(
+        self,
+        path: str,
+        parse: Callable[[Json], T],
+        follow: Follow = Follow.NEVER,
+        max_age: float = 1,
+        **query: str,
+    ) -> Informer[T]:
+        """While it is not watched, the list is read again once it is older than `max_age`."""
+        key = (path, parse, follow, *query.items())
+        if (feed := self._feeds.get(key)) is None:
+            feed = self._feeds[key] = Informer(self._api, path, query, parse, self._wake or (lambda: None))
+        now = feed.used_at = time.monotonic()
+        if self._wake is None:
+            if not feed.loaded:
+                feed.read()
+            if feed.error:
+                raise feed.error
+        elif not feed.busy:
+            pause = REFUSED_RETRY_SECONDS if feed.refused else RETRY_SECONDS if feed.error else max_age
+            if now - feed.tried_at >= pause:
+                feed.busy = True
+                self._readers.submit(self._load, feed, follow, self._wake)
+        return feed
+
+    def errors(self) -> list[ClusterError]:
+        return [error for feed in self._feeds.values() if (error := feed.error)]
+
+    def drop_unused(self) -> None:
+        oldest = time.monotonic() - UNUSED_SECONDS
+        for key in [key for key, feed in self._feeds.items() if feed.used_at < oldest]:
+            self._feeds.pop(key).close()
+
+    def close(self) -> None:
+        self._readers.shutdown(wait=False, cancel_futures=True)
+        for feed in self._feeds.values():
+            feed.close()
+
+    def _load(self, feed: Informer[T], follow: Follow, wake: Callable[[], None]) -> None:
+        try:
+            feed.read()
+        except Exception as error:  # an executor would swallow it, and the drain would wait in silence
+            feed.error = ClusterError(f"cannot understand the API server's reply: {error!r}")
+        wanted = follow is Follow.ALWAYS or (follow is Follow.IF_ANY and bool(feed.items))
+        if wanted and feed.current and self._watch_slots.acquire(blocking=False):
+            feed.watched = True
+            threading.Thread(target=self._follow, args=(feed,), name="watch", daemon=True).start()
+        else:
+            feed.busy = False
+        wake()
+
+    def _follow(self, feed: Informer[T]) -> None:
+        try:
+            feed.follow()
+        finally:
+            self._watch_slots.release()

@@ -1,0 +1,1 @@
+"""Kubernetes objects, parsed and cut down to what spotkeeper reads."""

@@ -1,0 +1,126 @@
+"""A pod, cut down to what a drain reads. Dataclasses, since a storm parses thousands a second."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Self
+
+from spotkeeper.kube.model.scheduling import Amounts, Constraints, Taint, condition, moment, pod_total
+from spotkeeper.kube.model.selectors import Labels
+from spotkeeper.names import DRAINING, PREFIX
+from spotkeeper.values import Json
+
+HASH_LABEL = "pod-template-hash"
+RELEASED = PREFIX + "released"  # a label that holds the hash, and an annotation that holds a `Release`
+NO_HAND_OVER_ANNOTATION = PREFIX + "hand-over-failed"
+HAND_OVER_ANNOTATION = PREFIX + "hand-over"
+GRACE_ANNOTATION = PREFIX + "grace-seconds"
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+
+DRAIN_TAINT = Taint(DRAINING)
+CRITICAL_PRIORITY = 2_000_000_000  # that of system-cluster-critical
+_DISKS = {"awsElasticBlockStore", "azureDisk", "cinder", "fc", "gcePersistentDisk", "iscsi", "rbd"}
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """What a released pod needs to be given back."""
+
+    replica_set: str
+    replica_set_uid: str
+    deployment_uid: str
+    replicas: int  # what the ReplicaSet wanted at the time
+    keep_until: float = 0  # until then it is no stray, even on a node that is not being drained
+
+    @classmethod
+    def parse(cls, text: str | None) -> Self | None:
+        try:
+            fields = json.loads(text) if text else {}
+            return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
+        except (TypeError, ValueError):
+            return None
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    node: str = ""
+    labels: Labels = field(default_factory=dict)
+    annotations: Labels = field(default_factory=dict)
+    owner: Owner | None = None  # its controller; for a released pod, the ReplicaSet that it left
+    release: Release | None = None
+    ready_since: float | None = None
+    finished: bool = False
+    deleted_by: float | None = None  # set once it is terminating: when its grace ends
+    grace: int = 30
+    priority: int = 0
+    priority_class: str = ""
+    needs: Constraints = field(default_factory=Constraints)
+    limits: Amounts = field(default_factory=dict)
+    claims: tuple[str, ...] = ()
+    scratch_claims: int = 0  # generic ephemeral volumes, which each copy gets for itself
+    has_device: bool = False  # an inline disk or a named resource claim, which one pod holds at a time
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        meta, spec = raw["metadata"], raw["spec"]
+        labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
+        owners = (o for o in meta.get("ownerReferences", ()) if o.get("controller"))
+        owner = next((Owner(o["kind"], o["name"], o["uid"]) for o in owners), None)
+        release = Release.parse(annotations.get(RELEASED)) if RELEASED in labels and not owner else None
+        ready, volumes = condition(raw, "Ready"), spec.get("volumes", ())
+        is_ready = ready.get("status") == "True"
+        return cls(
+            namespace=meta["namespace"],
+            name=meta["name"],
+            uid=meta["uid"],
+            node=spec.get("nodeName", ""),
+            labels=labels,
+            annotations=annotations,
+            owner=Owner("ReplicaSet", release.replica_set, release.replica_set_uid) if release else owner,
+            release=release,
+            ready_since=(moment(ready.get("lastTransitionTime")) or 0) if is_ready else None,
+            finished=raw.get("status", {}).get("phase") in ("Succeeded", "Failed"),
+            deleted_by=moment(meta.get("deletionTimestamp")),
+            grace=spec.get("terminationGracePeriodSeconds", 30),
+            priority=spec.get("priority", 0),
+            priority_class=spec.get("priorityClassName", ""),
+            needs=Constraints.parse(spec, meta["namespace"], labels),
+            limits=pod_total(spec, "limits"),
+            claims=tuple(
+                v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
+            ),
+            scratch_claims=sum("ephemeral" in volume for volume in volumes),
+            has_device=any(_DISKS & volume.keys() for volume in volumes)
+            or any("resourceClaimName" in claim for claim in spec.get("resourceClaims", ())),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def template_hash(self) -> str | None:
+        """Set for the pods of a Deployment's ReplicaSet, released or not."""
+        if self.owner is None or self.owner.kind != "ReplicaSet":
+            return None
+        return self.labels.get(RELEASED if self.release else HASH_LABEL)
+
+    @property
+    def live(self) -> bool:
+        return self.deleted_by is None and not self.finished
+
+    @property
+    def serving(self) -> bool:
+        return self.ready_since is not None and self.live
+
+    @property
+    def critical(self) -> bool:
+        return self.priority >= CRITICAL_PRIORITY

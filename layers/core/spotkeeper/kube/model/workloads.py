@@ -1,0 +1,175 @@
+"""The objects around a pod that decide how it may be moved."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from typing import Self
+
+from spotkeeper.kube.model.pods import HASH_LABEL, Pod
+from spotkeeper.kube.model.scheduling import Amounts, NodeTerms, amounts, condition, moment
+from spotkeeper.kube.model.selectors import Index, Selector
+from spotkeeper.values import Json
+
+REVISION_ANNOTATION = "deployment.kubernetes.io/revision"
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaSet:
+    name: str
+    uid: str
+    replicas: int
+    deployment: str | None = None
+    revision: str = ""
+    min_ready_seconds: int = 0
+    failure: str = ""  # why it cannot create pods
+    failing_since: float = 0
+    selector: Selector | None = None
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        meta, spec = raw["metadata"], raw["spec"]
+        owners = (o for o in meta.get("ownerReferences", ()) if o.get("controller"))
+        failure = condition(raw, "ReplicaFailure")
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            replicas=0 if "deletionTimestamp" in meta else spec["replicas"],
+            deployment=next(
+                (o["name"] for o in owners if (o["apiVersion"], o["kind"]) == ("apps/v1", "Deployment")), None
+            ),
+            revision=meta.get("annotations", {}).get(REVISION_ANNOTATION, ""),
+            min_ready_seconds=spec.get("minReadySeconds", 0),
+            failure=failure.get("message", "") if failure.get("reason") == "FailedCreate" else "",
+            failing_since=moment(failure.get("lastTransitionTime")) or 0,
+            selector=Selector.parse(spec["selector"]),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    name: str
+    uid: str
+    max_surge: int  # 0 also for the Recreate strategy
+    revision: str = ""
+    changing: bool = False  # pods of another revision exist, or the controller has yet to see an edit
+    stalled: bool = False
+    pinned: bool = False  # its template names a node
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        surge = spec["strategy"].get("rollingUpdate", {}).get("maxSurge", 0)
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            max_surge=surge if isinstance(surge, int) else ceil(spec["replicas"] * int(surge[:-1]) / 100),
+            revision=meta.get("annotations", {}).get(REVISION_ANNOTATION, ""),
+            changing=meta["generation"] > status.get("observedGeneration", 0)
+            or status.get("replicas", 0) > status.get("updatedReplicas", 0),
+            stalled=spec.get("paused", False) or condition(raw, "Progressing").get("status") == "False",
+            pinned="nodeName" in spec["template"]["spec"],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    name: str
+    selector: Selector | None
+    allowed: int = 0
+    frozen: bool = False  # maxUnavailable is 0
+    version: str = ""
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        spec = raw.get("spec", {})
+        return cls(
+            name=raw["metadata"]["name"],
+            selector=Selector.parse(spec["selector"]) if "selector" in spec else None,
+            allowed=raw.get("status", {}).get("disruptionsAllowed", 0),
+            frozen=spec.get("maxUnavailable") in (0, "0%"),
+            version=raw["metadata"]["resourceVersion"],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    selector: Selector | None
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        labels = raw["spec"].get("selector")
+        return cls(raw["metadata"]["name"], Selector.of(labels) if labels else None)
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkPolicy:
+    name: str
+    by_hash: tuple[Selector, ...]  # those of its pod selectors that mention the hash
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        selectors = map(Selector.parse, _pod_selectors(raw.get("spec", {})))
+        return cls(raw["metadata"]["name"], tuple(each for each in selectors if each.mentions(HASH_LABEL)))
+
+
+def _pod_selectors(policy: Json) -> Iterator[Json]:
+    yield policy.get("podSelector", {})
+    for direction, peers in (("ingress", "from"), ("egress", "to")):
+        for rule in policy.get(direction, ()):
+            yield from (peer.get("podSelector", {}) for peer in rule.get(peers, ()))
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    name: str
+    left: Amounts
+    scope: Selector = field(default_factory=Selector)  # over scope names, as if they were labels
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        spec = raw.get("spec", {})
+        used = amounts(raw.get("status", {}).get("used"))
+        scopes = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes", ())]
+        scopes += spec.get("scopeSelector", {}).get("matchExpressions", ())
+        return cls(
+            raw["metadata"]["name"],
+            {name: hard - used[name] for name, hard in amounts(spec.get("hard")).items()},
+            Selector.parse({"matchExpressions": [{**scope, "key": scope["scopeName"]} for scope in scopes]}),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    name: str
+    shared: bool  # more than one node may mount it
+    volume: str = ""
+    node_terms: NodeTerms = ()  # where its volume can be mounted; empty for anywhere
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        modes = set(raw["spec"].get("accessModes", ()))
+        shared = "ReadWriteMany" in modes or modes == {"ReadOnlyMany"}
+        return cls(raw["metadata"]["name"], shared, raw["spec"].get("volumeName", ""))
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    """What surrounds the pods of one namespace."""
+
+    services: Index[Service] = field(default_factory=Index)
+    budgets: Index[Budget] = field(default_factory=Index)
+    adopters: Index[ReplicaSet] = field(default_factory=Index)  # ReplicaSets that select by no hash
+    policies: tuple[NetworkPolicy, ...] = ()
+    quotas: tuple[Quota, ...] = ()
+    unreadable: str = ""  # why part of this could not be read
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """One ReplicaSet. Either object is None where there is none."""
+
+    replica_set: ReplicaSet | None
+    deployment: Deployment | None
+    pods: Sequence[Pod] = ()  # the pods that it owns, unscheduled ones too
+    unreadable: str = ""

@@ -1,1 +1,0 @@
-"""Frozen values that every layer shares. Times are seconds since the epoch."""

@@ -1,0 +1,1 @@
+"""The one place where machines meet Nodes."""

@@ -1,0 +1,1 @@
+"""A workload's share of pods on spot: placed by `admit`, and held by `reconciler`."""

@@ -1,0 +1,1 @@
+"""What a share reads from, and writes to, the API server."""

@@ -1,0 +1,1 @@
+"""A share, and the pods that it is counted in."""

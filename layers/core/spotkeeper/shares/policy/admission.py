@@ -1,0 +1,191 @@
+"""An admission request, and the patch that steers its pod to one side.
+
+A preference is all that we add, so a pod whose side is full runs on the other. Alone it would often lose:
+the scheduler gives node affinity 200 points, against 200 for spreading and 150 for free resources. But a
+node that lacks the key of a soft spread constraint gets no points for spreading. So we add one whose key
+only the wanted side's nodes have, and those lead by up to 400.
+"""
+
+from base64 import b64encode
+from typing import Literal
+
+from pydantic import ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_core import to_json
+
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.kube.model.markets import MARKET_LABELS, market_key
+from spotkeeper.shares.model.shares import DELETION_COST, SIDE_LABEL, Slot
+from spotkeeper.shares.policy.slots import cost_of, has_own_cost
+from spotkeeper.values import Json, Market, Parsed
+
+MOST_BYTES = 4 * 2**20  # the API server itself takes no object above 3 MiB
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+SOFT = "ScheduleAnyway"
+WEIGHT = 100
+# The scheduler's default constraints, which it drops for a pod that has any of its own.
+STOCK_SKEWS = {"kubernetes.io/hostname": 3, "topology.kubernetes.io/zone": 5}
+ONE_POD_LABELS = (
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+)
+
+
+class BadReview(SpotkeeperError):
+    """Not a request that an API server would send."""
+
+
+class _Wire(Parsed):
+    model_config = ConfigDict(alias_generator=to_camel, strict=True)
+
+
+class Owner(_Wire):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class _Metadata(_Wire):
+    name: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    owner_references: tuple[Owner, ...] = ()
+
+
+class _Preference(_Wire):
+    weight: int
+
+
+class _NodeAffinity(_Wire):
+    preferred_during_scheduling_ignored_during_execution: tuple[_Preference, ...] = ()
+
+
+class _Affinity(_Wire):
+    node_affinity: _NodeAffinity | None = None
+
+
+class _Spread(_Wire):
+    topology_key: str
+    when_unsatisfiable: str
+
+
+class _Spec(_Wire):
+    node_name: str = ""
+    affinity: _Affinity | None = None
+    topology_spread_constraints: tuple[_Spread, ...] = ()
+
+
+class NewPod(_Wire):
+    """The few fields that we read. Containers, and the secrets in them, are never held."""
+
+    metadata: _Metadata
+    spec: _Spec
+
+    @property
+    def owner(self) -> Owner | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+
+class Request(_Wire):
+    uid: str
+    operation: Literal["CREATE"]
+    namespace: str
+    dry_run: bool = False
+    object: NewPod
+
+
+class _Review(_Wire):
+    model_config = ConfigDict(defer_build=False)  # every call needs it
+
+    request: Request
+
+
+def read_request(body: str | bytes) -> Request:
+    if len(body) > MOST_BYTES:
+        raise BadReview(f"the request is larger than {MOST_BYTES} bytes")
+    try:
+        return _Review.model_validate_json(body).request
+    except ValidationError as error:
+        cause = error.errors(include_input=False)[0]["msg"]
+    # The parser's full message quotes the pod, so it is neither shown nor chained.
+    raise BadReview(f"the request is no AdmissionReview of a new pod: {cause}")
+
+
+def allow(request: Request, patch: list[Json] | None = None, warning: str = "") -> Json:
+    response: Json = {"uid": request.uid, "allowed": True}
+    if patch:
+        response |= {"patchType": "JSONPatch", "patch": b64encode(to_json(patch)).decode()}
+    if warning:
+        response["warnings"] = [warning]
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def patch_for(pod: NewPod, seat: Slot) -> list[Json]:
+    """Only additions: nothing that the pod says of itself is replaced."""
+    return [
+        _add(f"/metadata/labels/{_escaped(SIDE_LABEL)}", seat.side),
+        *_cost(pod.metadata.annotations, seat.rank),
+        *_affinity(pod.spec.affinity, seat.side),
+        *_spread(pod, seat.side),
+    ]
+
+
+def _cost(annotations: dict[str, str], rank: int | None) -> list[Json]:
+    if rank is None or has_own_cost(annotations):
+        return []
+    if annotations:
+        return [_add(f"/metadata/annotations/{_escaped(DELETION_COST)}", cost_of(rank))]
+    return [_add("/metadata/annotations", {DELETION_COST: cost_of(rank)})]
+
+
+def _affinity(own: _Affinity | None, side: Market) -> list[Json]:
+    terms = _side_terms(side)
+    if own is None:
+        return [_add("/spec/affinity", {"nodeAffinity": {PREFERRED: terms}})]
+    if own.node_affinity is None:
+        return [_add("/spec/affinity/nodeAffinity", {PREFERRED: terms})]
+    theirs = own.node_affinity.preferred_during_scheduling_ignored_during_execution
+    # Weights are summed and capped one by one, so only repeats can outweigh the pod's own preferences.
+    repeats = 1 + min(max(sum(term.weight for term in theirs) // WEIGHT, 0), 9)
+    return _append(f"/spec/affinity/nodeAffinity/{PREFERRED}", bool(theirs), terms * repeats)
+
+
+def _side_terms(side: Market) -> list[Json]:
+    """A node matches one term at most, so no kind of node is liked better than another."""
+    terms: list[Json] = []
+    overruled: list[Json] = []
+    for key, markets in MARKET_LABELS.items():
+        values = [value for value, market in markets.items() if market is side]
+        rules = [{"key": key, "operator": "In", "values": values}, *overruled]
+        terms.append({"weight": WEIGHT, "preference": {"matchExpressions": rules}})
+        overruled.append({"key": key, "operator": "DoesNotExist"})
+    return terms
+
+
+def _spread(pod: NewPod, side: Market) -> list[Json]:
+    own = pod.spec.topology_spread_constraints
+    soft = {each.topology_key for each in own if each.when_unsatisfiable == SOFT}
+    # With only hard constraints, spreading earns no points. A repeated key would make the pod invalid.
+    if (own and not soft) or market_key(side) in soft:
+        return []
+    added: list[Json] = [{"topologyKey": market_key(side), "maxSkew": 1, "whenUnsatisfiable": SOFT}]
+    if pod.owner and not own:
+        labels = {key: value for key, value in pod.metadata.labels.items() if key not in ONE_POD_LABELS}
+        siblings = {"whenUnsatisfiable": SOFT, "labelSelector": {"matchLabels": labels}}
+        added += [{"topologyKey": key, "maxSkew": skew, **siblings} for key, skew in STOCK_SKEWS.items()]
+    return _append("/spec/topologySpreadConstraints", bool(own), added)
+
+
+def _append(path: str, exists: bool, values: list[Json]) -> list[Json]:
+    return [_add(f"{path}/-", value) for value in values] if exists else [_add(path, values)]
+
+
+def _add(path: str, value: object) -> Json:
+    return {"op": "add", "path": path, "value": value}
+
+
+def _escaped(key: str) -> str:
+    return key.replace("/", "~1")

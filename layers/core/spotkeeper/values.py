@@ -1,0 +1,61 @@
+"""The base of all values, and the words that both machines and pods need."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from typing import Any, Self, dataclass_transform
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+Json = dict[str, Any]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+class Value:
+    """A frozen dataclass, so that mypy checks every `replace`. Only what is read from outside is validated.
+
+    Fields that a later release stored are ignored. An alias keeps a field's stored spelling.
+    """
+
+    __pydantic_config__ = ConfigDict(serialize_by_alias=True)
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+    @classmethod
+    def load(cls, raw: object) -> Self:
+        value: Self = _adapter(cls).validate_python(raw)
+        return value
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        value: Self = _adapter(cls).validate_json(text)
+        return value
+
+    def dump(self, **options: Any) -> Json:
+        fields: Json = _adapter(self.__class__).dump_python(self, mode="json", **options)
+        return fields
+
+    def to_json(self, **options: Any) -> str:
+        return _adapter(self.__class__).dump_json(self, **options).decode()
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+class Parsed(BaseModel):
+    """A document in someone else's format."""
+
+    # A function builds validators only for the models that it uses, which shortens its cold start.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Market(StrEnum):
+    SPOT = "spot"
+    ON_DEMAND = "on-demand"
+
+    @property
+    def other(self) -> "Market":
+        return Market.ON_DEMAND if self is Market.SPOT else Market.SPOT

@@ -1,1 +1,0 @@
-"""Read the world, ask the policy, take one repeatable step."""

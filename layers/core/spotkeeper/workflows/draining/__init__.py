@@ -1,1 +1,0 @@
-"""The parts of the drain engine. `workflows.drain` is the way in."""
