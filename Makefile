@@ -50,7 +50,7 @@ $(SAM): | $(PYTHON)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .tools/sam
 	$(UV) pip install --quiet --python .tools/sam aws-sam-cli
 
-cluster/spotpool.yaml: layers/core/spotkeeper/settings.py layers/core/spotkeeper/kube/spotpools.py | install
+cluster/spotpool.yaml: layers/core/spotkeeper/settings.py scripts/spotpool_definition.py | install
 	$(BIN)/python scripts/spotpool_definition.py > $@
 
 docs/demo.svg: | install

@@ -77,7 +77,7 @@ class _Exchange(BaseHTTPRequestHandler):
 
 
 def _build(folder: Path) -> None:
-    subprocess.run([PYTHON, build_layer.__file__, UV, folder / "layer"], check=True)
+    build_layer.build(UV, folder / "layer")
     build_layer.install_libraries(UV, folder / "plain")
     install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", PYTHON, RUNTIME_CLIENT]
     subprocess.run([*map(str, install), "--target", folder / "runtime"], check=True)

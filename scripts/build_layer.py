@@ -3,17 +3,18 @@
 import compileall
 import gzip
 import json
-import re
 import shutil
 import subprocess
 import sys
+from modulefinder import ModuleFinder
 from pathlib import Path
 from py_compile import PycInvalidationMode
-from typing import Any
+from typing import Any, get_args
+
+from spotkeeper.aws.services import FunctionServiceName
 
 ROOT = Path(__file__).parents[1]
-PACKAGE = ROOT / "layers" / "core" / "spotkeeper"
-COMMAND_LINE_ONLY = ("advise", "agent", "cli", "operate", "replay")
+SOURCES = ROOT / "layers" / "core"
 PLATFORM = "x86_64-manylinux_2_34"  # Amazon Linux 2023
 MOUNT = "/opt/python"
 MOST_BYTES = 250 * 2**20  # Lambda's limit for a function and its layers, unzipped
@@ -30,16 +31,20 @@ def install_libraries(uv: str | Path, target: Path, without: tuple[str, ...] = (
 
 
 def copy_package(target: Path) -> None:
-    def left_out(folder: str, _: list[str]) -> list[str]:
-        return ["__pycache__", *(COMMAND_LINE_ONLY if Path(folder) == PACKAGE else ())]
-
-    shutil.copytree(PACKAGE, target / PACKAGE.name, ignore=left_out)
+    """Only the modules that a handler imports, at once or later: the commands stay out."""
+    finder = ModuleFinder([str(SOURCES)])
+    for handler in ROOT.glob("functions/*/handler.py"):
+        finder.run_script(str(handler))
+    for source in (Path(vars(module)["__file__"] or "") for module in finder.modules.values()):
+        if source.is_relative_to(SOURCES):
+            copy = target / source.relative_to(SOURCES)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
 
 
 def trim_service_models(data: Path) -> None:
     """To make a client, botocore lists all 400 services and parses one's model, which is mostly prose."""
-    source = "".join(path.read_text() for path in PACKAGE.glob("aws/services.py"))
-    named = set(re.findall(r'"([\w-]+)"', source))
+    named = get_args(FunctionServiceName)
     for service in [path for path in data.iterdir() if path.is_dir() and path.name not in named]:
         shutil.rmtree(service)
     prefixes = set()

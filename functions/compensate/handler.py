@@ -1,15 +1,20 @@
 """Buys the replacement, spot or else on-demand, and swaps it into the group."""
 
-from spotkeeper.capacity.context import LambdaContext, invocation
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from spotkeeper.aws.session import from_environment
 from spotkeeper.jobs.compensate import compensate
+from spotkeeper.jobs.invocation import invocation
+
+aws = from_environment()
 
 
 def handler(event: object, lambda_context: LambdaContext) -> object:
-    with invocation(lambda_context) as context:
+    with invocation(aws, lambda_context) as context:
         match event:
             case {"action": "check"}:
-                from spotkeeper.checks.functions import check_compensation
+                from spotkeeper.checks.launches import check_launches
 
-                return check_compensation(context, event)
+                return check_launches(context, event)
         compensate(context, event)
     return None

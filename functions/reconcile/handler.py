@@ -1,30 +1,32 @@
 """Holds each pool's ratio, and finishes whatever was left half done."""
 
-from spotkeeper.capacity.context import LambdaContext, invocation
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from spotkeeper.aws.session import from_environment
+from spotkeeper.checks.clusters import check_clusters
+from spotkeeper.jobs.audit import audit
+from spotkeeper.jobs.invocation import invocation
 from spotkeeper.jobs.reconcile import reconcile, resume
+from spotkeeper.jobs.uninstall import answer_cloudformation, uninstall
+from spotkeeper.nodes.clusters import Clusters
+
+aws = from_environment()
+clusters = Clusters(aws)
 
 
 def handler(event: object, lambda_context: LambdaContext) -> object:
-    with invocation(lambda_context) as context:
+    with invocation(aws, lambda_context) as context:
         match event:
             case {"action": "resume", "pool": str(pool)}:
-                resume(context, pool)
+                resume(context, clusters, pool)
             case {"action": "check"}:
-                from spotkeeper.checks.clusters import check_clusters
-
-                return check_clusters(context, event)
+                return check_clusters(context, clusters, event)
             case {"action": "audit"}:
-                from spotkeeper.jobs.audit import audit
-
-                audit(context)
+                audit(context, clusters)
             case {"action": "wind-down"}:
-                from spotkeeper.jobs.uninstall import uninstall
-
-                return uninstall(context, event)
+                return uninstall(context, clusters, event)
             case dict({"ResponseURL": _}):
-                from spotkeeper.jobs.uninstall import answer_cloudformation
-
-                answer_cloudformation(context, event)
+                answer_cloudformation(context, clusters, event)
             case _:
-                reconcile(context)
+                reconcile(context, clusters)
     return None

@@ -3,4 +3,4 @@ include Makefile
 
 .PHONY: build-CoreLayer
 build-CoreLayer: | $(PYTHON)
-	$(PYTHON) scripts/build_layer.py $(UV) "$(ARTIFACTS_DIR)/python"
+	PYTHONPATH=layers/core $(PYTHON) scripts/build_layer.py $(UV) "$(ARTIFACTS_DIR)/python"

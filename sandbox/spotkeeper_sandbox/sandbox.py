@@ -18,6 +18,7 @@ from spotkeeper_sandbox.cloud import Cloud, Timings
 from spotkeeper_sandbox.cloud.values import ACCOUNT, Instance
 from spotkeeper_sandbox.cluster.plane import ControlPlane
 from spotkeeper_sandbox.nodes import Nodes, user_data
+from spotkeeper_sandbox.stack import warmth
 from spotkeeper_sandbox.stack.function import Definition, Invocation
 from spotkeeper_sandbox.stack.lambdas import Lambdas
 from spotkeeper_sandbox.stack.logs import Logs
@@ -73,7 +74,7 @@ class Sandbox:
         self._connected = connected
         self._schedule = schedule
         self._runs_functions = functions
-        self._preparations = ("spotkeeper_sandbox.stack.warmth",) if warm else ()
+        self._preparations = (warmth.__name__,) if warm else ()
         self._keeps_time = clock is None
         self._concurrency = concurrency
         self._parameters = {

@@ -24,6 +24,10 @@ SAME = {
     "a byte order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR alone": CLEAN.replace("\n", "\r"),
     "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 with no byte order mark": CLEAN.encode("utf-16-le"),
+    "UTF-32": json.dumps(RECORDS).encode("utf-32"),
+    "a title in a Windows code page": ("Prix de l'été\n" + CLEAN).encode("cp1252"),
+    "a title that names many columns": "type,region,os,savings,sps\n" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace("0.0", "0,0"),
     "a title and blank rows": "Prices, June\n\n" + CLEAN.replace("Z\n", "Z\n,,,\n"),
@@ -34,6 +38,9 @@ SAME = {
     "epoch times": dated("1749808800", "1749981600000"),
     "American dates": dated("6/13/2025 10:00", "6/15/25 10:00 AM"),
     "European dates": dated("13/06/2025 10:00", "15/06/2025 10:00"),
+    "dotted dates": dated("13.06.2025 10:00", "15.06.25 10:00"),
+    "dotted and American dates": dated("13.06.2025 10:00", "06/15/2025 10:00"),
+    "named months": dated("Fri 13 Jun 2025 10:00:00 GMT", '"Jun 15, 2025 12:00 GMT+2"'),
     "the CLI's JSON": json.dumps({"SpotPriceHistory": RECORDS, "NextToken": ""}),
     "pages of it": "\n".join(json.dumps({"SpotPriceHistory": [each]}, indent=1) for each in RECORDS),
     "a list with numbers": json.dumps([each | {"SpotPrice": float(each["SpotPrice"])} for each in RECORDS]),
@@ -64,6 +71,16 @@ def test_prices_read_the_same_however_they_were_saved(save, form):
         (CLEAN.replace("0.0500", "0,05"), "line 3: the cell after the last column"),
         (CLEAN.replace("m5.large", "=cmd()"), "line 2: the instance type"),
         (dated("01/06/2025 10:00", "02/06/2025 10:00"), "reads two ways"),
+        (dated("13/06/2025 10:00", "06/15/2025 10:00"), "line 2: .* reads two ways"),
+        (dated("01.06.2025", "06/07/2025"), "line 3: .* reads two ways"),
+        (dated("06.07.2025", "06.13.2025"), "line 3: the time is '06.13.2025'"),
+        (CLEAN + "type,type", "line 4: the instance type is 'type'"),
+        (json.dumps([RECORDS[0] | {"SpotPrice": {"USD": 1}}]), "record 1: the price is"),
+        (json.dumps([RECORDS[0] | {"SpotPrice": 10**40}]), "record 1: the price is '1000"),
+        (dated("25-06-13 10:00", "25-06-15 10:00"), "reads two ways"),
+        (dated("2025-06-13 10:00 CST", "2025-06-15 10:00 CST"), "line 2: the time is '2025-06-13 10:00 CST'"),
+        (dated("June 2025", "July 2025"), "line 2: the time is 'June 2025'"),
+        (dated("10:00", "11:00"), "line 2: the time is '10:00'"),
         (dated("45821.4", "45823.4"), "line 2: the time is '45821.4'"),
     ],
     ids=lambda value: value[-24:],
@@ -73,10 +90,31 @@ def test_a_bad_file_is_refused_with_its_cause(ask, save, content, message):
         ask("--prices", save("prices", content))
 
 
-def test_a_file_that_unpacks_past_the_limit_is_refused(ask, save, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_BYTES", 1 << 20)
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("01/06/2025", "15/06/2025"),
+        ("6/1/2025", "6/15/2025"),
+        ("01.06.2025", "02.06.2025"),
+        ("2025/06/01", "15/06/2025"),
+    ],
+)
+def test_one_plain_date_settles_the_order_of_the_others(save, dates):
+    assert readers.prices(sources.load(save("prices", dated(*dates))))["time"][0] == 1748736000
+
+
+def test_a_file_that_a_browser_unpacked_is_read_whatever_its_name(save):
+    assert sources.load(save("prices.csv.gz", CLEAN)).text == CLEAN
+
+
+def test_advisor_data_without_its_types_says_what_it_lacks(save):
+    with pytest.raises(SpotkeeperError, match="no 'instance_types'"):
+        readers.specs(sources.load(save("advisor.json", {"spot_advisor": {}})))
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(save):
     with pytest.raises(SpotkeeperError, match="more than 1 MiB"):
-        ask("--prices", save("prices.gz", gzip.compress(b" " * (2 << 20))))
+        sources.load(save("prices.gz", gzip.compress(b" " * (2 << 20))), max_bytes=1 << 20)
 
 
 def test_other_operating_systems_and_regions_are_not_mixed_in(ask, save):
@@ -96,6 +134,14 @@ def test_on_demand_prices_of_another_region_give_no_discount(ask, save):
     assert any("nothing for us-east-1" in note for note in advice["notes"])
 
 
+def test_prices_of_no_known_region_still_get_their_discount(ask, save):
+    prices = save("prices.csv", CLEAN.replace("us-east-1a", "a"))
+    listed = save("list.csv", "type,price\nm5.large,0.1")
+    rates = save("rates.csv", "type,region,if\nm5.large,us-east-1,3")
+    [offering] = ask("--prices", prices, "--on-demand", listed, "--interruptions", rates)["offerings"]
+    assert (offering["discount"], offering["interruption_band"]) == (0.5, None)
+
+
 def test_only_the_plain_linux_price_is_taken_from_the_price_list(ask, save):
     def product(usd, **attributes):
         plain = {"instanceType": "m5.large", "vcpu": "2", "memory": "8 GiB", "regionCode": "us-east-1"}
@@ -103,7 +149,8 @@ def test_only_the_plain_linux_price_is_taken_from_the_price_list(ask, save):
         return json.dumps({"product": {"attributes": plain | attributes}, "terms": terms})
 
     others = [{"tenancy": "Dedicated"}, {"operatingSystem": "Windows"}, {"regionCode": "eu-west-1"}]
-    listed = save("list.json", {"PriceList": [product("0.1"), *(product("7", **other) for other in others)]})
+    plain = product("0.1", marketoption="On-Demand", preInstalledSw="N/A")
+    listed = save("list.json", {"PriceList": [plain, *(product("7", **other) for other in others)]})
     [offering] = ask("--prices", save("prices.csv", CLEAN), "--on-demand", listed)["offerings"]
     assert (offering["discount"], offering["memory_gib"]) == (0.5, 8)
 

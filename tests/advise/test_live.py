@@ -2,10 +2,12 @@ import json
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 
-from spotkeeper.aws.session import forget
+from spotkeeper.aws import prices
+from spotkeeper.aws.session import Aws
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.settings import read_settings
 from spotkeeper_sandbox.cloud import AwsError, Cloud
@@ -23,8 +25,7 @@ def cloud(account, monkeypatch):
     for name, value in account.env().items():
         monkeypatch.setenv(name, value)
     account.clear_calls()
-    yield account
-    forget()
+    return account
 
 
 def operations(cloud):
@@ -46,9 +47,27 @@ def test_a_second_run_reads_the_cache_unless_told_to_refresh(ask, cloud, tmp_pat
     assert operations(cloud) == {"GetCallerIdentity"}
     ask("--family", "m5", "--refresh")
     assert "DescribeSpotPriceHistory" in operations(cloud)
-    for path in (tmp_path / "cache/advise").iterdir():
+    for path in filter(Path.is_file, (tmp_path / "cache/spotkeeper/advise").rglob("*")):
         path.write_text("[{")
+    cloud.clear_calls()
     assert ask("--family", "m5")["matched"] == first["matched"]
+    assert "DescribeSpotPriceHistory" in operations(cloud)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(ask, cloud, save):
+    save("cache", "a file where the folder should be")
+    assert ask("--family", "m5")["matched"]
+
+
+def test_the_functions_read_the_prices_that_advise_shows(ask, cloud):
+    shown, aws = ask("--family", "m5.large")["offerings"][0], Aws()
+    offering = ("m5.large", shown["zone"])
+    assert prices.spot_prices(aws, ["m5.large"])[offering] == shown["price"]
+    assert prices.vcpu_prices(aws, ["m5.large"])[offering] == shown["price"] / 2
+    assert prices.on_demand_price(aws, "m99.large") is None
+    assert prices.on_demand_price(aws, "m5.large") == shown["on_demand_price"]
+    cloud.clear_calls()
+    assert prices.on_demand_price(aws, "m5.large") and not operations(cloud)
 
 
 def test_every_page_of_prices_is_read(ask, cloud):
@@ -112,10 +131,10 @@ def test_interruption_rates_come_from_the_url_that_is_given(ask, history, save, 
         "us-east-1": {"Linux": {"m5.large": {"s": 60, "r": 3}}, "Windows": {"m5.large": {"s": 1, "r": 0}}}
     }
     save("feed.json", {"instance_types": {"m5.large": {"cores": 2, "ram_gb": 8}}, "spot_advisor": rates})
-    prices = history(("m5.large", "a", 0.04, 0))
+    filed = history(("m5.large", "a", 0.04, 0))
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        options = ("--prices", prices, "--interruptions")
+        options = ("--prices", filed, "--interruptions")
         url = f"http://127.0.0.1:{server.server_port}"
         try:
             assert ask(*options, f"{url}/feed.json")["offerings"][0]["interruption_band"] == "15-20%"

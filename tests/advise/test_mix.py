@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from spotkeeper.advise.advice import Advice, Group, rate
+from spotkeeper.advise.advice import Advice, RatedGroup, rate
 from spotkeeper.advise.documents import as_spot_pool, as_tags
 from spotkeeper.advise.history import Offering
 from spotkeeper.advise.mix import Mix, recommend
@@ -58,7 +58,7 @@ def test_the_cap_clears_every_price_seen_and_stays_within_on_demand(on_demand, c
 
 
 def test_a_weak_group_is_told_which_types_and_zones_to_add():
-    group = Group("web", ("m5.large", "m5.xlarge", "m99.large"), ("us-east-1a",), 4)
+    group = RatedGroup("web", ("m5.large", "m5.xlarge", "m99.large"), ("us-east-1a",), 4)
     offerings = market() + pools("m5.xlarge", 0.08, vcpus=4, memory=16) + pools("m6g.large", 0.01)
     rating, better = rate(group, offerings, Wanted())
     assert sorted(rating.add_types) == sorted(ALIKE[1:])
@@ -70,7 +70,7 @@ def test_a_weak_group_is_told_which_types_and_zones_to_add():
 @pytest.mark.parametrize("count", [3, 40, 150])
 def test_tags_and_pools_are_valid_settings_that_take_no_type_from_the_group(count):
     names = tuple(f"m{number}i.large" for number in range(count))
-    rating, mix = rate(Group("My_Group (eu)", names, ("us-east-1a",), 4), market(names), Wanted())
+    rating, mix = rate(RatedGroup("My_Group (eu)", names, ("us-east-1a",), 4), market(names), Wanted())
     advice = Advice("us-east-1", 0, 7, [], [], mix, rating, [])
     tags = {tag["Key"]: tag["Value"] for tag in json.loads(as_tags(advice))}
     pool = yaml.safe_load(as_spot_pool(advice))

@@ -158,11 +158,8 @@ def test_a_notice_drains_the_node_with_no_capacity_lost(cluster, agent):
 @pytest.mark.parametrize(("origin", "lifted"), [(Origin.AGENT, True), (Origin.STACK, False)])
 def test_a_machine_that_comes_back_is_uncordoned_unless_the_stack_holds_it(cluster, agent, origin, lifted):
     cluster.add_node("doomed")
-    marks.mark(
-        cluster.api,
-        cluster.node("doomed"),
-        DrainRequest(cause="stop", origin=origin, deadline=time.time() - 60),
-    )
+    request = DrainRequest(cause="stop", origin=origin, deadline=time.time() - 60)
+    marks.mark(cluster.api, cluster.node("doomed"), request, time.time())
     with mocked("aws") as mock, agent("aws", mock):
         until(lambda: mock.polls >= 2)
     assert (cluster.node("doomed")["spec"] == {}) is lifted

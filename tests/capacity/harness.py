@@ -1,4 +1,4 @@
-"""The real workflows in this process, on a virtual clock, against the sandbox's cloud and a real cluster."""
+"""The real jobs in this process, on a virtual clock, against the sandbox's cloud and a real cluster."""
 
 import json
 import logging
@@ -7,9 +7,12 @@ import threading
 import time
 from base64 import b64decode
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from spotkeeper.aws import session
+from spotkeeper.aws.session import Aws
+from spotkeeper.aws.table import Table
+from spotkeeper.capacity.announcer import Announcer
 from spotkeeper.capacity.context import Context, Environment
 from spotkeeper.capacity.store import Store
 from spotkeeper.clock import Clock
@@ -18,14 +21,14 @@ from spotkeeper.jobs.drain import drain
 from spotkeeper.jobs.reconcile import reconcile
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import ClusterError
-from spotkeeper.nodes import access
+from spotkeeper.nodes.clusters import Clusters
 from spotkeeper.nodes.inventory import nodes_of
 from spotkeeper.telemetry import log
 from spotkeeper_sandbox.cloud.values import Ending
 
 
 class Pacing(Clock):
-    """Moves the sandbox's time when a workflow sleeps."""
+    """Moves the sandbox's time when a job sleeps."""
 
     def __init__(self, world):
         self.world = world
@@ -55,11 +58,10 @@ class World(logging.Handler):
         self.clock, self.lines, self.drains = Pacing(self), [], []
         function = sandbox.stack.functions["reconcile"]
         self.environment = Environment.model_validate(function.environment)
-        self.table = Store(self.environment.table_name)
         for name, value in self.cloud.env(function.role).items():
             monkeypatch.setenv(name, value)
-        session.forget()
-        access.forget()
+        self.aws = Aws()
+        self.store, self.clusters = Store(Table(self.aws, self.environment.table_name)), Clusters(self.aws)
         self.cloud.serve("lambda", "Invoke", self._invoke)
         log.addHandler(self)
 
@@ -71,8 +73,6 @@ class World(logging.Handler):
             object.__setattr__(context, "until", 0)
             thread.join()
         log.removeHandler(self)
-        session.forget()
-        access.forget()
         super().close()
 
     def _invoke(self, call):
@@ -82,31 +82,35 @@ class World(logging.Handler):
 
     # The functions
 
+    def context(self, seconds, clock=None):
+        until, tools = self.clock.now() + seconds, (self.aws, self.store, Announcer(self.aws))
+        return Context(self.environment, until, *tools, clock or self.clock, ThreadPoolExecutor)
+
     def drain(self, event):
         """Start the drain function, unless it is only to resume and one is running."""
         if "action" in event and any(thread.is_alive() for _, thread in self.drains):
             return
-        context = Context(self.environment, float("inf"), Following(self))
-        self.drains.append((context, threading.Thread(target=self._attend, args=(context, event))))
+        context = self.context(float("inf"), Following(self))
+        self.drains.append((context, threading.Thread(target=self._drain, args=(context, event))))
         self.drains[-1][1].start()
 
-    def _attend(self, context, event):
+    def _drain(self, context, event):
         try:
-            drain(context, event)
+            drain(context, self.clusters, event)
         except ClusterError:
             if context.until:  # else the test is over, and has cut it short
                 raise
 
     def compensate(self, event, seconds=12):
-        context = Context(self.environment, self.clock.now() + seconds, self.clock)
+        context = self.context(seconds)
         compensate(context, event)
         context.announcer.flush()
 
     def reconcile(self, after=0, seconds=12):
         """One pass over every pool, and as many more as urgent work asks for."""
         self.wait(after)
-        context = Context(self.environment, self.clock.now() + seconds, self.clock)
-        reconcile(context, seconds=0)
+        context = self.context(seconds)
+        reconcile(context, self.clusters, seconds=0)
         context.announcer.flush()
 
     def reconcile_until(self, done, step=5, runs=60):
@@ -122,9 +126,15 @@ class World(logging.Handler):
         """Until the pool has no open work."""
 
         def at_rest():
-            ledger = self.table.ledger(group)
-            busy = ledger.spares or ledger.moves or ledger.loan or ledger.ceiling or ledger.purchases
-            return not busy and not self.table.departures(group)
+            state = self.store.state(group)
+            busy = (
+                state.replacements
+                or state.moves
+                or state.desired_override
+                or state.max_size_override
+                or state.launch_requests
+            )
+            return not busy and not self.store.departures(group)
 
         self.reconcile_until(at_rest, step)
 
@@ -159,7 +169,7 @@ class World(logging.Handler):
         self._closed_port.bind(("127.0.0.1", 0))
         url = f"https://127.0.0.1:{self._closed_port.getsockname()[1]}"
         self.cloud.add_cluster("demo", url, b64decode(self.cluster.certificate_authority).decode())
-        access.forget()
+        self.clusters.forget()
 
     def event(self, source, kind, detail):
         at = datetime.fromtimestamp(self.clock.now(), UTC).isoformat()

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from spotkeeper.capacity.context import Context
 from spotkeeper.jobs.reconcile import resume
 from spotkeeper_sandbox.cloud import AwsError, Dropped
 
@@ -72,7 +71,7 @@ def test_a_failure_is_counted_once_and_capacity_is_bought_as_soon_as_it_returns(
     world.reconcile(after=4)
     assert old not in world.ids()
     assert (world.markets(), world.sizes()) == ({"spot": 3}, (1, 3, 12))
-    assert world.table.ledger("pool").failure is None
+    assert world.store.state("pool").failure is None
 
 
 def test_an_autoscalers_write_during_the_purchase_stands(world):
@@ -225,10 +224,10 @@ def test_notices_that_come_together_share_fleet_calls(world):
     ids = world.add(size=30, max_size=30)
     world.reconcile()
     events = world.cloud.interrupt(ids[:24])
-    world.table.acquire("pool", "a function that is about to end", world.clock.now())
+    world.store.acquire("pool", "a function that is about to end", world.clock.now())
     for event in events[1:]:
         world.compensate(event)
-    world.table.release("pool", "a function that is about to end")
+    world.store.release("pool", "a function that is about to end")
     world.compensate(events[0])
     assert len(world.calls("CreateFleet")) <= 6
     assert (len(world.bought()), len(world.ids() - set(ids)), world.sizes()) == (24, 24, (1, 30, 30))
@@ -240,7 +239,7 @@ def test_dry_run_reports_and_changes_nothing(world):
     world.reconcile()
     world.interrupt(old)
     assert set(world.writes()) <= {"PutItem"}
-    assert world.table.departures() == {}
+    assert world.store.departures() == {}
     reasons = " ".join(line["reason"] for line in world.said("dry_run"))
     assert "with on-demand (ratio)" in reasons
     assert "would drain and replace it" in reasons
@@ -277,8 +276,8 @@ def test_a_function_that_runs_out_of_time_with_urgent_work_starts_its_successor(
     [relay] = world.calls("Invoke")
     world.cloud.set_capacity("on-demand", True)
     assert relay.params["FunctionName"] == "spotkeeper-reconcile"
-    context = Context(world.environment, world.clock.now() + 12, world.clock)
-    resume(context, json.loads(relay.params["Payload"])["pool"])
+    context = world.context(12)
+    resume(context, world.clusters, json.loads(relay.params["Payload"])["pool"])
     assert world.markets() == {"spot": 2, "on-demand": 1}
 
 

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spotkeeper.capacity.model.departures import Cause
-from spotkeeper.capacity.model.notices import MOST_ENTITIES, LaunchFailed, MalformedEvent, Notice, read_event
-from spotkeeper.capacity.policy.endings import is_stale, with_notice
+from spotkeeper.capacity.model.groups import LaunchFailure
+from spotkeeper.capacity.model.notices import MOST_ENTITIES, MalformedEvent, Notice, read_event
+from spotkeeper.capacity.policy.notices import is_stale, with_notice
 
 AT = 1_800_000_000
 TIME = datetime.fromtimestamp(AT, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -62,7 +63,7 @@ def test_awss_own_samples_are_understood(shared):
         event = json.loads(path.read_text().replace("yyyy-mm-ddThh:mm:ssZ", TIME))
         if "launch Lifecycle" not in event["detail-type"]:
             news = read_event(event, AT)
-            causes |= {"launch"} if isinstance(news, LaunchFailed) else {notice.cause for notice in news}
+            causes |= {"launch"} if isinstance(news, LaunchFailure) else {notice.cause for notice in news}
     assert causes == {"launch", Cause.SPOT, Cause.REBALANCE, Cause.HOOK, Cause.MAINTENANCE}
 
 
@@ -94,7 +95,7 @@ KINDS = [
 def test_any_event_is_read_or_refused_with_our_own_error(kind, detail, time):
     with suppress(MalformedEvent):
         news = read_event({"source": kind[0], "detail-type": kind[1], "time": time, "detail": detail}, AT)
-        assert isinstance(news, LaunchFailed) or all(notice.at <= AT for notice in news)
+        assert isinstance(news, LaunchFailure) or all(notice.at <= AT for notice in news)
 
 
 def test_an_instances_events_give_one_departure_in_any_order():

@@ -125,7 +125,7 @@ def test_a_managed_node_group_is_never_edited_and_its_fallback_group_grows_and_s
     assert world.said("compensation_failed") == []
 
     world.cloud.set_capacity("spot", True)
-    world.reconcile_until(lambda: world.table.ledger("pool").lending is None)
+    world.reconcile_until(lambda: world.store.state("pool").fallback_nodes is None)
     assert (world.ids("spare"), world.sizes("spare")[1], len(world.ids())) == ({kept}, 1, 3)
     assert [line["cause"] for line in world.said("moved")] == ["fallback-over"]
     edits = [call for call in world.cloud.calls if call.write and call.principal != "admin"]
@@ -183,7 +183,7 @@ def test_with_target_groups_the_old_node_stays_attached_until_it_is_out_of_load_
     assert {old, world.bought()[0].id} <= world.ids()
     world.drain(event)
     world.reconcile_until(lambda: old not in world.ids(), step=1)
-    assert world.table.departures()[old].unrouted_at
+    assert world.store.departures()[old].unrouted_at
     assert world.sizes() == (1, 3, 12)
 
 
@@ -196,4 +196,4 @@ def test_a_group_that_is_deleted_or_opted_out_midway_leaks_nothing(world):
     assert not world.cloud.instance(new.id).alive
     assert (world.leaked(), world.cordoned(), world.sizes()) == ([], [], (1, 3, 12))
     world.reconcile()
-    assert world.table.rosters() == world.table.ledgers() == {}
+    assert world.store.caches() == world.store.states() == {}

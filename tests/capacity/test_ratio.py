@@ -38,7 +38,7 @@ def test_a_base_and_a_percent_are_reached_a_tenth_at_a_time_and_then_nothing_is_
 
     def reached():
         nonlocal most
-        most = max(most, len(world.table.ledger("pool").moves.keys() & world.ids()))
+        most = max(most, len(world.store.state("pool").moves.keys() & world.ids()))
         return world.markets() == {"on-demand": 4, "spot": 6}
 
     world.reconcile_until(reached)
@@ -141,7 +141,7 @@ def test_the_return_to_spot_waits_longer_after_each_fallback(world):
         fell_back = world.clock.now()
         world.cloud.set_capacity("spot", True)
         world.wait(120)
-        world.reconcile_until(lambda: world.table.ledger("pool").moves, step=30)
+        world.reconcile_until(lambda: world.store.state("pool").moves, step=30)
         waits.append(world.clock.now() - fell_back)
         world.settle()
         assert world.markets() == {"spot": 1}

@@ -4,6 +4,8 @@ import heapq
 import itertools
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
+from types import SimpleNamespace
 
 from spotkeeper.clock import Clock
 
@@ -108,31 +110,22 @@ def _taken_lock():
 
 
 class Executor:
-    """Stands in for ThreadPoolExecutor. Work runs as tasks if it may sleep, and else on the spot."""
+    """In place of ThreadPoolExecutor: each piece of work is a task of the same process."""
 
-    def __init__(self, scheduler, side_by_side):
-        self._scheduler = scheduler
-        self._side_by_side = side_by_side
+    def __init__(self, scheduler):
+        self._scheduler, self._tasks = scheduler, []
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        pass
+        for task in self._tasks:
+            with suppress(Exception):
+                self._scheduler.join(task)
 
-    def submit(self, work, *arguments, **keywords):
-        scheduler = self._scheduler
-        if self._side_by_side:
-            task = scheduler.spawn(scheduler.process, lambda: work(*arguments, **keywords))
-            future = Future()
-            future.result = lambda: scheduler.join(task)
-            return future
-        future = Future()
-        try:
-            future.set_result(work(*arguments, **keywords))
-        except Exception as error:
-            future.set_exception(error)
-        return future
+    def submit(self, work, *arguments):
+        self._tasks.append(task := self._scheduler.spawn(self._scheduler.process, lambda: work(*arguments)))
+        return SimpleNamespace(result=lambda: self._scheduler.join(task))
 
     def map(self, work, items):
         return [future.result() for future in [self.submit(work, item) for item in items]]

@@ -39,10 +39,10 @@ JOBS = {
 }
 
 
-def play(table, cluster, job, kill_after):
+def play(stack, cluster, job, kill_after):
     """Gives the job's writes."""
     group, start, on_demand = JOBS[job]
-    with World(table, cluster, **{"size": 3, "on_demand_percent": 0} | group) as world:
+    with World(stack, cluster, **{"size": 3, "on_demand_percent": 0} | group) as world:
         world.clock.sleep(50)
         world.writes, world.kill_after = [], kill_after
         start(world)
@@ -58,8 +58,8 @@ def play(table, cluster, job, kill_after):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("job", JOBS)
-def test_killed_after_any_write_the_pool_is_right_within_three_scheduled_runs(table, cluster, job, shard):
+def test_killed_after_any_write_the_pool_is_right_within_three_scheduled_runs(stack, cluster, job, shard):
     kill_after = shard + 1
-    while len(writes := play(table, cluster, job, kill_after)) >= kill_after:
+    while len(writes := play(stack, cluster, job, kill_after)) >= kill_after:
         kill_after += SHARDS
     assert any(write.endswith("AttachInstances") for write in writes)

@@ -1,10 +1,15 @@
 """Sequences that the random runs once found."""
 
+import random
+
+import pytest
+
+from spotkeeper_sandbox.cloud import AwsError
 from tests.chaos.world import World
 
 
-def test_a_maximum_lowered_in_mid_swap_does_not_become_the_groups_size(table, cluster):
-    with World(table, cluster, size=3, on_demand_percent=0) as world:
+def test_a_maximum_lowered_in_mid_swap_does_not_become_the_groups_size(stack, cluster):
+    with World(stack, cluster, size=3, on_demand_percent=0) as world:
         world.cloud.interrupt([member.id for member in world.spot_members()])
         world.kill_at("AttachInstances")
         assert world.sizes()["DesiredCapacity"] == 6
@@ -14,10 +19,29 @@ def test_a_maximum_lowered_in_mid_swap_does_not_become_the_groups_size(table, cl
         assert world.sizes() == {"MinSize": 1, "MaxSize": 5, "DesiredCapacity": 3}
 
 
-def test_a_size_written_between_attach_and_detach_costs_no_node(table, cluster):
-    with World(table, cluster, size=3, on_demand_percent=0) as world:
+def test_a_size_written_between_attach_and_detach_costs_no_node(stack, cluster):
+    with World(stack, cluster, size=3, on_demand_percent=0) as world:
         world.ambushes["AttachInstances"] = lambda: world.edit(DesiredCapacity=3)
         world.cloud.interrupt([world.spot_members()[0].id])
         world.sleep_through_runs(3, since=world.clock.now())
         world.verify(world.unrest())
         assert (world.ambushes, world.sizes()["DesiredCapacity"]) == ({}, 3)
+
+
+@pytest.mark.parametrize("outage", [30, 62, 95])
+def test_a_half_swapped_replacement_reclaimed_in_a_table_outage_leaves_the_size_alone(stack, cluster, outage):
+    random.seed(0)
+
+    def fail(send, writes):
+        raise AwsError("InternalServerError", status=500)
+
+    with World(stack, cluster, size=3, on_demand_percent=0) as world:
+        world.cloud.interrupt([world.spot_members()[0].id])
+        world.kill_at("AttachInstances")
+        working, world.around_table = world.around_table, fail
+        world.clock.sleep(60)
+        world.cloud.interrupt([world.cloud.instances()[-1].id])
+        world.clock.sleep(outage)
+        world.around_table = working
+        world.sleep_through_runs(6, since=world.clock.now())
+        world.verify(world.unrest())

@@ -1,13 +1,12 @@
-"""Puts the product's real workflows on virtual time, with each of their calls in the hands of a test.
+"""Puts the product's real jobs on virtual time, with each of their calls in the hands of a test.
 
-What is replaced: threads, the wall clock, botocore's transport and retries, and the drain function's seats.
-The table is moto's, the cluster is a real control plane, and the drain engine is the real one.
+What is passed in: threads, the wall clock, botocore's transport and retries, and the drain function's leases.
+The table is moto's, the cluster is a real control plane, and the drain controller is the real one.
+Each function has the role, the environment and the event rules that template.yaml gives it.
 """
 
-import sys
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from functools import partial
@@ -15,27 +14,70 @@ from types import SimpleNamespace
 
 from botocore.exceptions import ClientError, ConnectionClosedError
 
-from spotkeeper.aws import session
+from spotkeeper.aws.session import Aws
+from spotkeeper.aws.table import Table
+from spotkeeper.capacity.announcer import Announcer
+from spotkeeper.capacity.context import Context, Environment
+from spotkeeper.capacity.store import Store
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.controller.loop import DrainController
 from spotkeeper.drain.model.requests import Phase
+from spotkeeper.jobs.compensate import compensate
+from spotkeeper.jobs.drain import drain
+from spotkeeper.jobs.reconcile import reconcile, resume
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api, ClusterError
-from spotkeeper.kube.election import LEASE
-from spotkeeper.kube.lease import LEASES, SECONDS
-from spotkeeper.nodes import access, leadership
-from spotkeeper_sandbox.cloud import AwsError, Dropped
+from spotkeeper.kube.election import LEASE, LEASES, SECONDS
+from spotkeeper.nodes.clusters import Clusters
+from spotkeeper.nodes.termination.leadership import Contender
+from spotkeeper_sandbox.cloud import AwsError, Cloud, Dropped
+from spotkeeper_sandbox.sandbox import NODE_ROLE, TEMPLATE
+from spotkeeper_sandbox.stack.patterns import matches
+from spotkeeper_sandbox.stack.resources import Stack
 from tests.chaos.scheduler import Executor, Killed
 
-LATENCY = 0.03
+LATENCY, TIMEOUT_SECONDS = 0.03, 270
 TURN_SECONDS = 4  # of the drain function, which looks eight times as often in production
-ENGINE_IDLE_SECONDS = 0.3  # of real time without a step, after which virtual time goes on
+CONTROLLER_IDLE_SECONDS = 0.3  # of real time without an event, after which virtual time goes on
+
+THROTTLED = ("Throttling", "ThrottlingException")
+
+
+class Installation(Cloud):
+    """An account with the template deployed. It lends its table and its roles to each world."""
+
+    def __enter__(self):
+        self.roles = {}
+        self.start().reset()
+        stack = Stack(self, TEMPLATE, {"NodeRoleArns": NODE_ROLE}, "")
+        self.functions, self.table_name = stack.functions, stack.outputs["TableName"]
+        self._rules = [
+            (self.function_named(arn), source["Pattern"])
+            for _, arn, _, source in stack.event_sources()
+            if "Pattern" in source
+        ]
+        return self
+
+    def __exit__(self, *_):
+        self.reset()
+        self.stop()
+
+    def add_role(self, name, policies):
+        self.roles[name] = policies
+        return super().add_role(name, policies)
+
+    def function_named(self, name_or_arn):
+        name = name_or_arn.rpartition(":")[2]
+        return next(key for key, each in self.functions.items() if each.arn.endswith(f":{name}"))
+
+    def targets(self, event):
+        return [name for name, pattern in self._rules if matches(pattern, event)]
 
 
 class AwsClient:
     """What the product uses of a botocore client."""
 
-    def __init__(self, world, service, tries=3, read_seconds=0):
+    def __init__(self, world, service, tries):
         self._world, self._service, self._tries = world, service, tries
 
     def __getattr__(self, method):
@@ -62,7 +104,7 @@ class AwsClient:
             except AwsError as error:
                 reply = {"Error": {"Code": error.code, "Message": error.message}}
                 failure = ClientError(reply | {"ResponseMetadata": {"HTTPStatusCode": error.status}}, method)
-                if error.status < 500 and error.code != "Throttling":
+                if error.status < 500 and error.code not in THROTTLED:
                     raise failure from None
             clock.sleep(0.5 if left else 0)
         raise failure
@@ -71,12 +113,13 @@ class AwsClient:
 class QuickTable:
     """An empty state table. moto is spared the polls and the lease renewals that nobody can have noticed."""
 
-    def __init__(self, client, wrote):
-        self._client, self._wrote = client, wrote
+    def __init__(self, stack, wrote):
+        self._client = client = stack.client("dynamodb")
+        self._wrote = wrote
         self._reads = defaultdict(dict)
         self._last_save = self._renewal = None
-        for item in client.scan(TableName="state")["Items"]:
-            client.delete_item(TableName="state", Key={key: item[key] for key in ("pk", "sk")})
+        for item in client.scan(TableName=stack.table_name)["Items"]:
+            client.delete_item(TableName=stack.table_name, Key={key: item[key] for key in ("pk", "sk")})
 
     def use(self, process, method, request):
         values = request.get("ExpressionAttributeValues", {})
@@ -88,7 +131,7 @@ class QuickTable:
         save = (values.get(":holder"), values[":body"]) if kind == "ledger" and ":body" in values else None
         if save and save == self._last_save:
             self._renewal = send
-            return {}
+            return {"Attributes": {}}
         if self._renewal:
             self._renewal()
         self._renewal = None
@@ -109,10 +152,10 @@ class ClusterApi(Api):
         api.__class__, api.world, api.process = cls, world, world.clock.process
         return api
 
-    def _send(self, pool, method, path, *arguments, **options):
+    def _send(self, method, path, *arguments, **options):
         if self.process.dead:
             raise Killed if self.world.clock.process else ClusterError("the function is dead")
-        send = partial(super()._send, pool, method, path, *arguments, **options)
+        send = partial(super()._send, method, path, *arguments, **options)
         if method == "GET" and path.startswith(nodes.NODES) and self.world.clock.process:
             # Nodes are polled all the time, and change only when the product or the world writes.
             known, key = self.world.node_reads, repr((path, arguments))
@@ -127,28 +170,44 @@ class ClusterApi(Api):
         return reply
 
 
-class Seat:
+class VirtualAws(Aws):
+    def __init__(self, world):
+        self._world = world
+
+    def client(self, service, tries=0, *_):
+        return AwsClient(self._world, service, tries or 3)
+
+
+class VirtualClusters(Clusters):
+    def __init__(self, world):
+        self._world = world
+
+    def enter(self, cluster):
+        return ClusterApi.of(self._world)
+
+
+class VirtualElection:
     """A Lease on virtual time: free a few seconds after its holder's death."""
 
-    def __init__(self, world, api, name):
+    def __init__(self, world, name):
         self._world, self._name = world, name
         self._process, self._dead_since = world.clock.process, None
 
     @property
-    def held(self):
-        return self._world.seats.get(self._name) is self
+    def leading(self):
+        return self._world.leaders.get(self._name) is self
 
-    def acquire(self):
-        holder, now = self._world.seats.setdefault(self._name, self), self._world.clock.now()
+    def campaign(self):
+        holder, now = self._world.leaders.setdefault(self._name, self), self._world.clock.now()
         if holder._process.dead:
             holder._dead_since = holder._dead_since or now
             if now > holder._dead_since + SECONDS:
-                self._world.seats[self._name] = self
-        return self.held
+                self._world.leaders[self._name] = self
+        return self.leading
 
-    def release(self):
-        if self.held and not self._process.dead:
-            del self._world.seats[self._name]
+    def resign(self):
+        if self.leading and not self._process.dead:
+            del self._world.leaders[self._name]
 
 
 def _is_draining(node):
@@ -156,49 +215,60 @@ def _is_draining(node):
     return progress is None or progress.phase is Phase.DRAINING
 
 
-@contextmanager
-def _draining(world, api, cluster):
-    """The engine waits on the control plane in real time, during which virtual time stands still."""
-    steps, engine = [], None
+class VirtualContender(Contender):
+    def __init__(self, world, *arguments):
+        super().__init__(*arguments)
+        self._world = world
 
-    def rest(_):
-        nonlocal engine
-        idle_since, seen = time.monotonic(), len(steps)
-        while time.monotonic() < idle_since + ENGINE_IDLE_SECONDS:
-            if not any(map(_is_draining, marks.marked_nodes(api))):
-                break
-            if engine is None:
-                with suppress(ClusterError):  # a dead holder's lease would take real seconds to expire
-                    world.cluster.api.delete(f"{LEASES}/{LEASE}")
-                engine = stack.enter_context(DrainController(api, steps.append))
-            engine.turn()
-            if len(steps) > seen:
-                idle_since, seen = time.monotonic(), len(steps)
-        world.clock.sleep(TURN_SECONDS)
+    def election(self, api, name):
+        return VirtualElection(self._world, name)
 
-    with ExitStack() as stack:
-        yield rest
+    @contextmanager
+    def draining(self, api):
+        """The controller waits on the control plane in real time, during which virtual time stands still."""
+        world, events, controller = self._world, [], None
+
+        def rest():
+            nonlocal controller
+            idle_since, seen = time.monotonic(), len(events)
+            while time.monotonic() < idle_since + CONTROLLER_IDLE_SECONDS:
+                if not any(map(_is_draining, marks.marked_nodes(api))):
+                    break
+                if controller is None:
+                    with suppress(ClusterError):  # a dead holder's lease would take real seconds to expire
+                        world.cluster.api.delete(f"{LEASES}/{LEASE}")
+                    controller = stack.enter_context(DrainController(api, events.append, clock=world.clock))
+                controller.turn(0.03)
+                if len(events) > seen:
+                    world.let_pods_catch_up()
+                    idle_since, seen = time.monotonic(), len(events)
+            world.clock.sleep(TURN_SECONDS)
+
+        with ExitStack() as stack:
+            yield rest
 
 
-def wire(world, patch):
-    clock = world.clock
-    virtual_time = SimpleNamespace(**vars(time) | {"time": clock.now})
-    for name, module in list(sys.modules.items()):
-        if not name.startswith("spotkeeper."):
-            continue
-        engine = name.startswith(
-            ("spotkeeper.kube.", "spotkeeper.drain.api.", "spotkeeper.drain.controller.")
-        )
-        if engine and vars(module).get("time") is time and name != "spotkeeper.kube.lease":
-            patch.setattr(module, "time", virtual_time)
-        if not engine and vars(module).get("ThreadPoolExecutor") is ThreadPoolExecutor:
-            executor = Executor(clock, side_by_side=name.endswith(".reconcile"))
-            patch.setattr(module, "ThreadPoolExecutor", lambda *_, executor=executor: executor)
-    patch.setattr("spotkeeper.drain.controller.loop.TICK_SECONDS", 0.03)
-    patch.setattr(
-        session.Aws, "client", lambda _, service, tries, *more: AwsClient(world, service, tries or 3)
+class Silent(Announcer):
+    """The real one publishes from a thread of its own, and nothing depends on its events."""
+
+    def publish(self, kind, detail):
+        pass
+
+
+def run_function(world, definition, event):
+    environment, clock, aws = (
+        Environment.model_validate(definition.environment),
+        world.clock,
+        VirtualAws(world),
     )
-    patch.setattr(access, "_connect", lambda *_: ClusterApi.of(world))
-    patch.setattr(leadership, "Lease", partial(Seat, world))
-    patch.setattr(leadership, "_draining", partial(_draining, world))
-    patch.setattr(leadership, "STANDBY_SECONDS", TURN_SECONDS)
+    store, clusters = Store(Table(aws, environment.table_name)), VirtualClusters(world)
+    until = clock.now() + TIMEOUT_SECONDS
+    context = Context(environment, until, aws, store, Silent(aws), clock, lambda _: Executor(clock))
+    if definition.name == "drain":
+        drain(context, clusters, event, lambda *arguments: VirtualContender(world, *arguments).serve())
+    elif definition.name == "compensate":
+        compensate(context, event)
+    elif event:
+        resume(context, clusters, event["pool"])
+    else:
+        reconcile(context, clusters)

@@ -2,60 +2,51 @@
 
 import json
 import logging
+import math
 from collections import Counter
 from contextlib import ExitStack, suppress
 from functools import partial
 
-import pytest
-
-from spotkeeper.capacity.announcer import Announcer
-from spotkeeper.capacity.context import Context, Environment
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.jobs.compensate import compensate
-from spotkeeper.jobs.drain import drain
-from spotkeeper.jobs.reconcile import reconcile
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import ClusterError
 from spotkeeper.kube.model.pods import RELEASED
 from spotkeeper.names import DRAINING
 from spotkeeper.telemetry import log
 from spotkeeper_sandbox.cloud import AwsError, Cloud, Ending, Timings
-from spotkeeper_sandbox.cluster.objects import deployment, template
 from tests.chaos.blame import Owner, Zones
 from tests.chaos.scheduler import START, Killed, Process, Scheduler
-from tests.chaos.wiring import QuickTable, wire
+from tests.chaos.wiring import QuickTable, run_function
+from tests.chaos.workload import Workload
 
-POOL, ROLE = "pool", "spotkeeper"
-BOOT_SECONDS, SCHEDULE_SECONDS, TIMEOUT_SECONDS = 20, 60, 270
-ENVIRONMENT = Environment(table_name="state", drain_function="drain")
+POOL, FALLBACK = "pool", "fallback"
+BOOT_SECONDS, SCHEDULE_SECONDS = 20, 60
+DRAIN_SECONDS = 45  # a notice that arrives with this much left is enough to empty a node
 SIZES = ("MinSize", "MaxSize", "DesiredCapacity")
-FUNCTIONS = {"drain": drain, "compensate": compensate, "reconcile": lambda context, _: reconcile(context)}
-TARGETS = {
-    "EC2 Spot Instance Interruption Warning": ("drain", "compensate"),
-    "EC2 Instance-terminate Lifecycle Action": ("drain", "compensate"),
-    "EC2 Instance Launch Unsuccessful": ("compensate",),
-    "shutting-down": ("drain", "compensate"),
-    "terminated": ("drain",),
+FALLBACK_SIZE = 1  # the nodes that the fallback group's owner keeps in it
+HOOK = {
+    "LifecycleHookName": "spotkeeper-drain",
+    "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+    "HeartbeatTimeout": 600,
 }
-
-
-class Silent(Announcer):
-    """The real one publishes from a thread of its own, and nothing depends on its events."""
-
-    def announce(self, milestone, detail):
-        pass
+WARNING, HOOKED = "EC2 Spot Instance Interruption Warning", "EC2 Instance-terminate Lifecycle Action"
 
 
 class World(ExitStack):
-    """`group` are the arguments of `Cloud.add_group`. With `pods`, a Deployment has one on each node."""
+    """`group` are the arguments of `Cloud.add_group`.
 
-    def __init__(self, table, cluster, *, pods=False, **group):
+    With `pods`, a Deployment has one on each node. With `hook`, the group has a terminate hook for us.
+    With `fallback`, it names an on-demand group of the same cluster as its fallback.
+    """
+
+    def __init__(self, stack, cluster, *, pods=False, hook=False, fallback=False, **group):
         super().__init__()
-        self.cluster = cluster
+        self.stack, self.cluster = stack, cluster
         self.clock = Scheduler()
         self.cloud = Cloud(self.clock, Timings.realistic())
-        self.cloud.add_role(ROLE, [{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}])
-        self.seats = {}
+        for role, policies in stack.roles.items():
+            self.cloud.add_role(role, policies)
+        self.leaders = {}
         self.story = []
         self.wrongs = []
         self.writes = []
@@ -64,22 +55,36 @@ class World(ExitStack):
         self.killed_at = None
         self.bought_at = START
         self.delays = lambda event: [0.2]  # one for each time that an event is delivered
+        self.around_table = lambda send, writes: send()
+        self.ended_at = {}
+        self.groups = []
+        self.we_buy = not (group.get("nodegroup") or isinstance(group.get("types"), dict))
+        self.on_demand_percent = group["on_demand_percent"]
+        self._eks_managed = bool(group.get("nodegroup"))
         self._zones = Zones()
+        self._joined = set()
+        self._dying, self._editing = [], False
         self._seen_until = {}  # the moment that each process's last read of the group showed
-        self._table = QuickTable(table, self.wrote)
+        self._allowed = set()  # the table calls that IAM has passed
+        self._warned_at = {}  # when the drain function first heard of each notice
+        self._drain_killed_at = -math.inf
+        self._held = {}  # whether we have completed the hook, for each instance that one has held
+        self._table = QuickTable(stack, self.wrote)
         self.node_reads = {}
 
         self._empty()
-        members = self.cloud.add_group(POOL, **group)
+        if hook:
+            group["LifecycleHookSpecificationList"] = [HOOK]
+        if fallback:
+            self.add_group(FALLBACK, size=FALLBACK_SIZE, min_size=0, on_demand_percent=None)
+            group["tags"] = {"spotkeeper.io/fallback-group": FALLBACK}
+        members = self.add_group(POOL, **group)
         self.owner = Owner(self.sizes())
-        for instance in members:
-            self._join(instance.id)
-        if pods:
-            self._deploy(len(members))
-        wire(self, self.enter_context(pytest.MonkeyPatch.context()))
+        self.workload = self.enter_context(Workload(cluster, len(members), self.wrongs)) if pods else None
         self._catch_tracebacks()
         self.callback(self.clock.close)
         self.cloud.subscribe(self._hear)
+        self.enter_context(self.cloud.intercept(self._witness_call))
         self.every(1, self.cloud.tick)
         self.every(SCHEDULE_SECONDS, partial(self.invoke, "reconcile", {}))
 
@@ -90,15 +95,13 @@ class World(ExitStack):
         api.delete("/api/v1/namespaces/default/pods", {"gracePeriodSeconds": 0})
         api.delete("/api/v1/nodes")
 
-    def _deploy(self, replicas):
-        spread = {
-            "maxSkew": 1,
-            "topologyKey": "kubernetes.io/hostname",
-            "whenUnsatisfiable": "ScheduleAnyway",
-        }
-        spec = {"topologySpreadConstraints": [spread | {"labelSelector": {"matchLabels": {"app": "web"}}}]}
-        self.cluster.apply(deployment("web", replicas, template("web", cpu="1", spec=spec)))
-        self.cluster.settle("default")
+    def add_group(self, name, **group):
+        """Its first members have their Nodes at once."""
+        self.groups.append(name)
+        members = self.cloud.add_group(name, **group)
+        for instance in members:
+            self._join(instance.id)
+        return members
 
     def _catch_tracebacks(self):
         handler = logging.Handler(logging.WARNING)
@@ -133,39 +136,62 @@ class World(ExitStack):
         self.clock.spawn(Process(name), guarded, after)
 
     def tell(self, line):
-        who = self.clock.process.name if self.clock.process else "engine"
+        who = self.clock.process.name if self.clock.process else "controller"
         self.story.append(f"{self.clock.now() - START:7.2f} {who:10} {line}")
 
     # The functions
 
     def invoke(self, name, event, after=0):
-        def run():
-            until = self.clock.now() + TIMEOUT_SECONDS
-            FUNCTIONS[name](Context(ENVIRONMENT, until, self.clock, Silent()), event)
-
-        self._start(name, run, after)
+        self._start(name, partial(run_function, self, self.stack.functions[name], event), after)
 
     def send(self, service, method, request):
         process, operation = self.clock.process, method.title().replace("_", "")
         if service == "dynamodb":
-            return self._table.use(process, method, request)
+            self._ask_for_the_table(operation, request)
+            use = partial(self._table.use, process, method, request)
+            return self.around_table(use, method not in ("query", "get_item"))
         if service == "lambda":
-            self.invoke(request["FunctionName"], json.loads(request["Payload"]), after=0.1)
-            self.wrote(process, "Invoke")
-            return {"StatusCode": 202}
-        if operation == "DescribeAutoScalingGroups" and "AutoScalingGroupNames" in request:
-            reply = self.cloud.call(service, operation, request, ROLE)
-            self._seen_until[process] = self.clock.now() - self.cloud.timings.group_lag
+            self.cloud.serve(service, operation, self._invoked)
+            reply = self._call(service, operation, request)
+            self.wrote(process, operation)
             return reply
-        if operation.startswith("Describe"):
-            return self.cloud.call(service, operation, request, ROLE)
-        return self._change(process, service, operation, request)
+        if not operation.startswith("Describe"):
+            return self._change(process, service, operation, request)
+        reply = self._call(service, operation, request)
+        if operation == "DescribeAutoScalingGroups" and POOL in request.get("AutoScalingGroupNames", ()):
+            self._seen_until[process] = self.clock.now() - self.cloud.timings.group_lag
+        return reply
+
+    def _call(self, service, operation, request):
+        """As the function's own role. A denial is wrong even where the function copes with it."""
+        calls = []
+        try:
+            with self.cloud.intercept(calls.append):
+                role = self.stack.functions[self.clock.process.name].role
+                return self.cloud.call(service, operation, request, role)
+        finally:
+            self.wrongs += [call.denial for call in calls if call.denial and call.denial not in self.wrongs]
+
+    def _ask_for_the_table(self, operation, request):
+        """moto serves the call, so the cloud is asked only whether IAM would let it through."""
+        key = (request.get("Key") or request.get("Item") or {}).get("pk")
+        if (question := (self.clock.process.name, operation, repr(key))) not in self._allowed:
+            self.cloud.serve("dynamodb", operation, lambda call: {})
+            self._call("dynamodb", operation, request)
+            self._allowed.add(question)
+
+    def _invoked(self, call):
+        name = self.stack.function_named(call.params["FunctionName"])
+        self.invoke(name, json.loads(call.params["Payload"]), after=0.1)
+        return {"StatusCode": 202}
 
     def _change(self, process, service, operation, request):
         sizes, spread, known = self.sizes(), self._zone_spread(), len(self.cloud.instances())
         outcome = ""
+        if self._eks_managed and request.get("AutoScalingGroupName") == POOL:
+            self.wrongs.append(f"{operation} was called on a group that EKS manages")
         try:
-            reply = self.cloud.call(service, operation, request, ROLE)
+            reply = self._call(service, operation, request)
         except Exception as error:
             outcome = f" ({str(error) or 'no reply'})"
             raise
@@ -192,6 +218,7 @@ class World(ExitStack):
         if self.kill_after in (len(self.writes), what):
             self.tell(f"KILLED after {what}")
             process.dead, self.killed_at = True, self.clock.now()
+            self._drain_killed_at = self.killed_at if process.name == "drain" else self._drain_killed_at
             raise Killed if self.clock.process else ClusterError("the function is dead")
 
     def kill_at(self, write):
@@ -209,29 +236,70 @@ class World(ExitStack):
         if detail.get("state") == "running":
             self._start("world", partial(self._join, detail["instance-id"]), BOOT_SECONDS)
         elif detail.get("state") == "shutting-down":
-            self._witness_death(self.cloud.instance(detail["instance-id"]))
-        for name in TARGETS.get(detail.get("state") or event["detail-type"], ()):
+            self._dying.append(self.cloud.instance(detail["instance-id"]))
+            self._witness_deaths()
+        elif event["detail-type"] == WARNING:
+            self._doom(detail["instance-id"])
+        elif event["detail-type"] == HOOKED:
+            self._doom(detail["EC2InstanceId"])
+            self._held[detail["EC2InstanceId"]] = False
+        for name in self.stack.targets(event):
             for delay in self.delays(event):
                 self.invoke(name, event, delay)
+                if (name, event["detail-type"]) == ("drain", WARNING):
+                    earlier = self._warned_at.get(detail["instance-id"], math.inf)
+                    self._warned_at[detail["instance-id"]] = min(earlier, self.clock.now() + delay)
+
+    def _doom(self, instance_id):
+        if self.workload:
+            self.workload.doomed.add(instance_id)
+
+    def let_pods_catch_up(self):
+        if self.workload:
+            self.workload.catch_up(self.ended_at)
+
+    def _witness_call(self, call):
+        if call.operation == "CompleteLifecycleAction":
+            self._held[call.params["InstanceId"]] = True
 
     def _join(self, instance_id):
-        if (instance := self.cloud.instance(instance_id)).alive:
+        if (instance := self.cloud.instance(instance_id)).alive and instance_id not in self._joined:
+            self._joined.add(instance_id)
             labels = {"topology.kubernetes.io/zone": instance.zone}
             self.cluster.add_node(instance_id, labels=labels, provider_id=instance.provider_id)
             self.node_reads = {}
 
+    def _witness_deaths(self):
+        """A group may scale in within its owner's call, which must be on record before blame is given."""
+        while self._dying and not self._editing:
+            self._witness_death(self._dying.pop(0))
+
     def _witness_death(self, instance):
         self.tell(f"{instance.id} ends: {instance.ending} {instance.ended_by}: {self._picture()}")
         node = self.cluster.api.find(f"/api/v1/nodes/{instance.id}")
+        self.ended_at[instance.id] = self.clock.now()
+        self._doom(instance.id)
         served = self.cluster.kill_node(instance.id) if node else []
         self.node_reads = {}
         rebalanced = instance.ending is Ending.ZONE_REBALANCE and self._zones.upset_by_us
         shed = instance.ending is Ending.SCALE_IN and not self.owner.asked_for_scale_in()
-        ours = instance.ended_by == ROLE or rebalanced or shed
+        ours = instance.ended_by in self.stack.roles or rebalanced or shed or self._held.get(instance.id)
         drained = node and node["spec"].get("unschedulable") and not served
         if ours and node and not drained and instance.reclaim_at is None:
             self.wrongs.append(f"{instance.id} was healthy and undrained, and ended by {instance.ending}")
+        if self._held.get(instance.id) is False and instance.reclaim_at is None:
+            self.wrongs.append(f"the hook of {instance.id} ran out")
+        running = [pod["metadata"]["name"] for pod in served if "deletionTimestamp" not in pod["metadata"]]
+        if running and instance.ending is Ending.RECLAIM and self._had_time_to_drain(instance):
+            self.wrongs.append(f"{instance.id} was reclaimed after its notice with {running} still on it")
         self._zones.observe(self._zone_spread())
+
+    def _had_time_to_drain(self, instance):
+        """A killed drain function is not run again here, so only the schedule can make up for it."""
+        warned_at = self._warned_at.get(instance.id, math.inf)
+        if self._drain_killed_at >= warned_at:
+            warned_at = self._drain_killed_at + SCHEDULE_SECONDS
+        return warned_at + DRAIN_SECONDS <= instance.reclaim_at
 
     def _zone_spread(self):
         zones = Counter(dict.fromkeys(self.cloud.group(POOL)["AvailabilityZones"], 0))
@@ -250,6 +318,7 @@ class World(ExitStack):
         """The owner's write, if it is within the owner's own limits and AWS takes it."""
         before = self.sizes()
         if self.owner.allows(sizes):
+            self._editing = True
             with suppress(AwsError):
                 self.cloud.call(
                     "autoscaling", "UpdateAutoScalingGroup", {"AutoScalingGroupName": POOL, **sizes}
@@ -262,10 +331,13 @@ class World(ExitStack):
                     max(self._seen_until.values(), default=START),
                 )
                 self.tell(f"the owner sets {sizes}: {self._picture()}")
+            self._editing = False
+            self._witness_deaths()
 
     def tag(self, setting, value):
         tag = {"ResourceId": POOL, "Key": f"spotkeeper.io/{setting}", "Value": str(value)}
         self.cloud.call("autoscaling", "CreateOrUpdateTags", {"Tags": [tag]})
+        self.on_demand_percent = value if setting == "on-demand-percent" else self.on_demand_percent
         self.tell(f"the owner sets {setting}={value}")
 
     def spot_members(self):
@@ -277,23 +349,40 @@ class World(ExitStack):
         """All that is not as its owner would have it."""
         found = list(self.wrongs)
         group = self.cloud.group(POOL)
-        members = {each.id for each in self.cloud.instances(POOL)}
+        members = {each.id for name in self.groups for each in self.cloud.instances(name)}
         alive = {each.id for each in self.cloud.instances() if each.alive}
         found += [f"{each} runs outside the group" for each in alive - members]
-        if len(members & alive) != group["DesiredCapacity"]:
-            found.append(f"{len(members & alive)} live members for a size of {group['DesiredCapacity']}")
+        for each in map(self.cloud.group, self.groups):
+            live = [member for member in each["Instances"] if member["InstanceId"] in members & alive]
+            weights = [int(member.get("WeightedCapacity") or 1) for member in live]
+            if not 0 <= sum(weights) - each["DesiredCapacity"] < min(weights, default=1):
+                found.append(f"live members of weights {weights} for a size of {each['DesiredCapacity']}")
+            found += [f"{process['ProcessName']} is left suspended" for process in each["SuspendedProcesses"]]
         found += [
             f"{key} is {group[key]}, and its owner set {self.owner.sizes[key]}"
             for key in SIZES
             if not self.owner.accepts(key, group[key])
         ]
-        found += [f"{each['ProcessName']} is left suspended" for each in group["SuspendedProcesses"]]
         for node in self.cluster.api.items(nodes.NODES):
             name, spec = node["metadata"]["name"], node["spec"]
             marked = spec.get("unschedulable") or any(t["key"] == DRAINING for t in spec.get("taints", []))
             if marked or name not in alive:
                 found.append(f"the node {name} is left {'cordoned' if marked else 'behind'}")
         return found + [f"{pod['metadata']['name']} is left released" for pod in self.cluster.pods(RELEASED)]
+
+    def drift(self):
+        """All that costs more or less than its owner declared. A hold-off may delay the cure."""
+        found = []
+        markets = [each.market for each in self.cloud.instances(POOL)]
+        declared = math.ceil(len(markets) * self.on_demand_percent / 100)
+        if self.we_buy and markets.count("on-demand") != declared:
+            found.append(f"{markets.count('on-demand')} of {len(markets)} are on-demand, and not {declared}")
+        if (
+            FALLBACK in self.groups
+            and (size := self.cloud.group(FALLBACK)["DesiredCapacity"]) != FALLBACK_SIZE
+        ):
+            found.append(f"the fallback group's size is {size}, and its owner set {FALLBACK_SIZE}")
+        return found
 
     def verify(self, faults):
         assert not faults, "\n".join([*faults, "", *self.story])

@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+from spotkeeper import kube
+from spotkeeper.capacity import reconciler
+from spotkeeper.drain import run
 from tests.core.files import ROOT
 
 NEVER = {"kubernetes", "typer", "rich", "polars", "numpy", "moto", "spotkeeper_sandbox"}
@@ -15,7 +18,7 @@ def imported(code, folder=ROOT):
 
 @pytest.mark.parametrize(
     ("function", "more"),
-    [("drain", {"spotkeeper.workflows.tending"}), ("compensate", {"spotkeeper.kube"}), ("reconcile", set())],
+    [("drain", {reconciler.__name__, run.__name__}), ("compensate", {kube.__name__}), ("reconcile", set())],
 )
 def test_a_function_imports_only_what_it_uses(function, more):
     assert imported("import handler", ROOT / "functions" / function) & (NEVER | more) == set()

@@ -3,8 +3,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotkeeper.capacity.model.pool import cluster_of
-from spotkeeper.nodes.spotpools import definition
+from scripts.spotpool_definition import definition
+from spotkeeper.capacity.model.groups import cluster_of
 from spotkeeper.settings import TAG_SETTINGS, TRUE, Settings, is_managed, read_settings
 from tests.core.files import ROOT, template
 

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from spotkeeper.aws import session
+from spotkeeper.aws.session import Aws
+from spotkeeper.aws.table import Table
 from spotkeeper.capacity.store import Store, UnreadableRecord
+from spotkeeper.drain.model.requests import Progress
 from spotkeeper_sandbox.cloud import Cloud
 
 INSTANCE = "i-0aaaaaaaaaaaaaaa1"
@@ -18,7 +20,6 @@ def put(monkeypatch):
     with Cloud() as cloud:
         for name, value in cloud.env().items():
             monkeypatch.setenv(name, value)
-        session.forget()
         dynamodb = cloud.client("dynamodb")
         dynamodb.create_table(
             TableName="stored",
@@ -31,7 +32,10 @@ def put(monkeypatch):
         )
         yield lambda item: dynamodb.put_item(TableName="stored", Item=item)
         dynamodb.delete_table(TableName="stored")
-    session.forget()
+
+
+def store():
+    return Store(Table(Aws(), "stored"))
 
 
 def holds(read, stored):
@@ -47,13 +51,13 @@ def test_what_a_release_stored_opens_whole(put, path):
     items = [json.loads(line) for line in path.read_text().splitlines()]
     for item in items:
         put(item)
-    table = Store("stored")
+    table = store()
     opened = [
-        table.ledger("web"),
+        table.state("web"),
         table.departures()[INSTANCE],
-        table.roster("web"),
+        table.cache("web"),
         *table.history(INSTANCE),
-        table.progress(INSTANCE),
+        table.progress(INSTANCE, Progress),
     ]
     for value, item in zip(opened, items, strict=True):
         assert holds(value.dump(), json.loads(item["body"]["S"])), item["pk"]
@@ -62,9 +66,9 @@ def test_what_a_release_stored_opens_whole(put, path):
 @pytest.mark.parametrize(
     ("body", "version", "cause"), [("{}", "2", "has format 2"), ("{", "1", "is damaged")]
 )
-def test_an_unreadable_ledger_stops_its_own_pool_only(put, body, version, cause):
+def test_an_unreadable_state_stops_its_own_pool_only(put, body, version, cause):
     put({"pk": {"S": "ledger"}, "sk": {"S": "bad"}, "body": {"S": body}, "body_format": {"N": version}})
     put(json.loads(FILES[0].read_text().splitlines()[0]))
-    assert list(Store("stored").ledgers()) == ["web"]
+    assert list(store().states()) == ["web"]
     with pytest.raises(UnreadableRecord, match=cause):
-        Store("stored").acquire("bad", "a function", now=0)
+        store().acquire("bad", "a function", now=0)

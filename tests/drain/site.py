@@ -1,4 +1,4 @@
-"""A cluster with a doomed node, and the engine at work on it under the shipped RBAC."""
+"""A cluster with a doomed node, and the controller at work on it under the shipped RBAC."""
 
 import threading
 import time
@@ -15,9 +15,9 @@ ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
 
 
-def forced(seconds=120, relief=ReplacementStatus.NONE, **terms):
+def forced(seconds=120, replacement=ReplacementStatus.NONE, **terms):
     return DrainRequest(
-        cause="test", origin=Origin.STACK, deadline=time.time() + seconds, relief=relief, **terms
+        cause="test", origin=Origin.STACK, deadline=time.time() + seconds, replacement=replacement, **terms
     )
 
 
@@ -37,7 +37,7 @@ class Site:
     def __init__(self, cluster):
         self.cluster = cluster
         self.api = cluster.member_api
-        self.steps = []
+        self.events = []
         self.times = []
 
     def deploy(self, *objects, spare=True, **doomed):
@@ -48,15 +48,15 @@ class Site:
         if spare:
             self.cluster.add_node("spare")
 
-    def mark(self, order, node="doomed"):
-        return marks.mark(self.api, self.cluster.node(node), order)
+    def mark(self, request, node="doomed"):
+        return marks.mark(self.api, self.cluster.node(node), request, time.time())
 
-    def report(self, step):
+    def report(self, event):
         self.times.append(time.time())
-        self.steps.append(step)
+        self.events.append(event)
 
     @contextmanager
-    def engine(self, api=None, own=()):
+    def controller(self, api=None, own=()):
         stop, failures = threading.Event(), []
 
         def run():
@@ -72,13 +72,13 @@ class Site:
         finally:
             stop.set()
             thread.join()
-            print(*(f"{s.node} {s.kind} {s.pod} {s.detail}" for s in self.steps[-60:]), sep="\n")
+            print(*(f"{s.node} {s.kind} {s.pod} {s.detail}" for s in self.events[-60:]), sep="\n")
             if failures:
                 raise failures[0]
 
-    def drain(self, order, phase=Phase.DRAINED):
-        self.mark(order)
-        with self.engine():
+    def drain(self, request, phase=Phase.DRAINED):
+        self.mark(request)
+        with self.controller():
             return self.reaches(phase)
 
     def progress(self, node="doomed"):
@@ -91,15 +91,15 @@ class Site:
         return self.progress(node)
 
     def told(self, kind, app="", saying=""):
-        about = (step for step in self.steps if step.pod.rpartition("/")[2].startswith(app))
-        return [step for step in about if step.kind == kind and saying in step.detail]
+        about = (event for event in self.events if event.pod.rpartition("/")[2].startswith(app))
+        return [event for event in about if event.kind == kind and saying in event.detail]
 
     def hears(self, kind, app="", saying="", count=1):
         until(lambda: len(self.told(kind, app, saying)) >= count, f"{kind} {app} {saying}", 30)
         return self.told(kind, app, saying)[0]
 
-    def when(self, step):
-        return self.times[self.steps.index(step)]
+    def when(self, event):
+        return self.times[self.events.index(event)]
 
     def released(self):
         return self.cluster.serving(RELEASED)

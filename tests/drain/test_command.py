@@ -84,15 +84,15 @@ def test_a_killed_drain_is_finished_by_the_next_from_what_the_cluster_says(site,
             process.kill()
         for successor in successors:
             site.start(successor)
-        with site.engine():
+        with site.controller():
             site.reaches()
     assert (meter.workloads["default/web"].fewest, meter.workloads["default/web"].most) == (2, 4)
     assert (site.left(), marks.marked_nodes(site.api)) == ([], [])
 
 
-def test_the_command_follows_a_drain_that_another_engine_carries_out(site, cluster):
+def test_the_command_follows_a_drain_that_another_controller_carries_out(site, cluster):
     site.deploy(deployment("web", 1, template("web", start=0.3)))
-    with site.engine():
+    with site.controller():
         done = drain(cluster, "node/doomed")
     assert done.returncode == 0 and "drained" in done.stdout
     assert site.told("released")

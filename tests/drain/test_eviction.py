@@ -40,11 +40,11 @@ def held(app, **pods):
 def test_a_budget_holds_a_pod_until_its_last_call_and_a_long_grace_is_cut(site, cluster):
     site.deploy(*held("short"), *held("long", grace=300), *held("none", grace=0), *held("slow"))
     pods.delete(site.api, Pod.parse(cluster.pods("app=slow")[0]), grace=600)
-    with site.engine():
-        site.mark(order := last_call_in(1.5))
+    with site.controller():
+        site.mark(request := last_call_in(1.5))
         calls = [site.hears("last-call", app) for app in ("long", "short")]
         until(lambda: site.progress().cut_off == 2)
-    assert site.when(calls[0]) < site.when(calls[1]) > order.deadline - 33
+    assert site.when(calls[0]) < site.when(calls[1]) > request.deadline - 33
     assert graces(cluster)["short"] == 30
     assert 25 < graces(cluster)["long"] <= 33
     assert "none" not in graces(cluster)
@@ -68,7 +68,7 @@ def test_a_voluntary_drain_never_overrides_a_budget(site, cluster):
 
 def test_a_pod_is_evicted_once_its_budget_allows(site, cluster):
     site.deploy(stateful_set("db"), budget("db", minAvailable=1))
-    with site.engine():
+    with site.controller():
         site.mark(voluntary())
         site.hears("waiting", saying="budget db")
         cluster.apply(stateful_set("db", 2))
@@ -79,8 +79,8 @@ def test_a_pod_is_evicted_once_its_budget_allows(site, cluster):
 def test_only_the_last_ready_pod_of_a_service_trades_its_long_grace_for_serving_on(site, cluster):
     web = deployment("web", 2, template("web", grace=300, stop=60))
     site.deploy(web, service("web"), deployment("worker", 1, template("worker", grace=300)), spare=False)
-    with site.engine():
-        site.mark(forced(relief=ReplacementStatus.COMING))
+    with site.controller():
+        site.mark(forced(replacement=ReplacementStatus.COMING))
         site.hears("last-call", "worker")
         site.hears("last-call", "web")
         site.hears("waiting", "web", "room")
@@ -93,7 +93,7 @@ def test_grace_seconds_on_a_pod_beats_the_pools_which_beats_the_declared(site, c
         stateful_set("own", 1, template("own", stop=60, annotations=own)),
         stateful_set("pool", 1, template("pool", stop=60, grace=300)),
     )
-    with site.engine():
+    with site.controller():
         site.mark(forced(grace_seconds=45))
         site.hears("evicted", count=2)
     assert graces(cluster) == {"own": 7, "pool": 45}
@@ -102,8 +102,8 @@ def test_grace_seconds_on_a_pod_beats_the_pools_which_beats_the_declared(site, c
 def test_with_no_room_pods_serve_and_stay_routed_until_a_node_comes(site, cluster):
     site.deploy(stateful_set("db"), deployment("app", strategy=RECREATE), job("batch"), spare=False)
     until(lambda: len(cluster.serving()) == 3)
-    with site.engine():
-        site.mark(forced(relief=ReplacementStatus.COMING))
+    with site.controller():
+        site.mark(forced(replacement=ReplacementStatus.COMING))
         site.hears("waiting", saying="room", count=3)
         assert len(cluster.serving()) == 3 and not unrouted(cluster)
         cluster.add_node("spare")
@@ -120,8 +120,8 @@ def test_nodes_that_cannot_take_the_pod_are_not_room(site, cluster):
         cluster.add_node(node, labels={ZONE: "a"})
     cluster.kubectl("taint", "node", "tainted", "gpu=yes:NoSchedule")
     cluster.apply(pod("hog", template("hog", cpu="3"), nodeName="busy"))
-    with site.engine():
-        site.mark(forced(relief=ReplacementStatus.COMING))
+    with site.controller():
+        site.mark(forced(replacement=ReplacementStatus.COMING))
         site.hears("waiting", saying="room")
         assert not site.told("evicted")
         cluster.api.delete("/api/v1/namespaces/default/pods/hog")
@@ -134,21 +134,23 @@ def test_when_nothing_could_be_bought_pods_serve_to_their_last_call_or_to_the_en
     site, cluster, keep_unplaced
 ):
     site.deploy(stateful_set("db"), deployment("web"), spare=False)
-    with site.engine():
-        site.mark(order := last_call_in(1, relief=ReplacementStatus.FAILED, keep_unplaced=keep_unplaced))
+    with site.controller():
+        site.mark(
+            request := last_call_in(1, replacement=ReplacementStatus.FAILED, keep_unplaced=keep_unplaced)
+        )
         if keep_unplaced:
             site.hears("waiting", "db", "to the end")
             assert len(cluster.serving()) == 2
         else:
             assert site.reaches().cut_off == 2
-            assert site.when(site.hears("last-call")) >= order.deadline - 33
+            assert site.when(site.hears("last-call")) >= request.deadline - 33
 
 
 def test_no_pod_moves_while_the_drain_is_on_hold(site):
     site.deploy(deployment("web"))
-    order = forced(hold_until=time.time() + 1)
-    site.drain(order)
-    assert site.when(site.hears("released")) >= order.hold_until
+    request = forced(hold_until=time.time() + 1)
+    site.drain(request)
+    assert site.when(site.hears("released")) >= request.hold_until
 
 
 def test_the_drain_waits_for_the_old_pod_to_go_and_leaves_its_namesake_alone(site, cluster):
@@ -164,7 +166,7 @@ def test_the_drain_waits_for_the_old_pod_to_go_and_leaves_its_namesake_alone(sit
 
 def test_a_pod_that_lands_after_the_node_was_drained_is_evicted_too(site, cluster):
     site.deploy()
-    with site.engine():
+    with site.controller():
         site.mark(forced())
         site.reaches()
         cluster.apply(pod("late", nodeName="doomed"))
@@ -205,7 +207,7 @@ def test_the_node_is_drained_only_once_its_volumes_are_detached(site, cluster):
             "spec": spec,
         }
     )
-    with site.engine():
+    with site.controller():
         site.mark(forced())
         until(lambda: (progress := site.progress()) and "detach" in progress.reason)
         assert [taint["key"] for taint in cluster.node("doomed")["spec"]["taints"]] == [
@@ -244,10 +246,10 @@ def test_what_forbids_a_voluntary_drain_is_found_before_any_pod_is_touched(site,
     assert len(found) == len(expected) and all(map(str.__contains__, found, expected))
     progress = site.drain(voluntary(), Phase.REFUSED)
     assert "default/bare" in progress.reason
-    assert [step.kind for step in site.steps] == ["refused"]
+    assert [event.kind for event in site.events] == ["refused"]
 
     site.drain(last_call_in(1.5))
-    assert {step.pod.split("-")[0] for step in site.told("last-call")} == {
+    assert {event.pod.split("-")[0] for event in site.told("last-call")} == {
         f"default/{app}" for app in ("karpenter", "scaler", "twice", "tied")
     }
 
@@ -282,7 +284,7 @@ def test_pods_that_will_not_go_delay_no_other(site, cluster):
             return True
 
     until(in_force)
-    with site.engine():
+    with site.controller():
         site.mark(last_call_in(2))
         site.hears("gone", "squid")
     assert site.told("error", "squid", "denied")

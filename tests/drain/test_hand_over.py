@@ -30,12 +30,12 @@ def test_a_single_replica_is_never_down_and_its_deployment_is_not_edited(site, c
     site.deploy(
         deployment("web", 1, template("web", start=0.3)), service("web"), budget("web", minAvailable=1)
     )
-    with Meter(cluster) as meter, site.engine():
-        order = forced()
-        assert [site.mark(order), site.mark(order)] == [True, False]
+    with Meter(cluster) as meter, site.controller():
+        request = forced()
+        assert [site.mark(request), site.mark(request)] == [True, False]
         progress = site.reaches()
     assert (meter.workloads["default/web"].fewest, meter.workloads["default/web"].most) == (1, 2)
-    assert [step.kind for step in site.steps if step.pod and step.kind != "waiting"] == [
+    assert [event.kind for event in site.events if event.pod and event.kind != "waiting"] == [
         "released",
         "evicted",
         "gone",
@@ -47,7 +47,7 @@ def test_a_single_replica_is_never_down_and_its_deployment_is_not_edited(site, c
 def test_replicas_under_a_budget_move_together_when_forced(site, cluster):
     site.deploy(deployment("web", 6), budget("web", maxUnavailable=1))
     cluster.kubelet.start_seconds = math.inf
-    with Meter(cluster) as meter, site.engine():
+    with Meter(cluster) as meter, site.controller():
         site.mark(forced())
         for successor in site.successors("web", 6):
             site.start(successor)
@@ -104,7 +104,7 @@ def test_what_must_not_run_twice_or_lose_its_label_is_evicted_instead(site, clus
     )
     # The Deployment would adopt that ReplicaSet only by its own labels, and it has none.
     site.drain(forced())
-    assert [step.pod.split("-")[0] for step in site.told("released")] == ["default/plain"]
+    assert [event.pod.split("-")[0] for event in site.told("released")] == ["default/plain"]
     for app, reason in {
         "recreate": "no surge",
         "nosurge": "no surge",
@@ -124,7 +124,7 @@ def test_one_successor_lets_only_one_of_two_doomed_pods_stop(site, cluster):
         cluster.settle()
     cluster.add_node("spare")
     cluster.kubelet.start_seconds = math.inf
-    with Meter(cluster) as meter, site.engine():
+    with Meter(cluster) as meter, site.controller():
         site.mark(forced(100))
         site.mark(forced(120), "second")
         first, second = site.successors("web", 2)
@@ -146,7 +146,7 @@ def test_the_old_pod_serves_until_its_successor_has_been_ready_for_min_ready_sec
 def test_a_successor_that_is_doomed_in_turn_is_replaced_before_the_old_pod_stops(site, cluster):
     site.deploy(deployment("web"))
     cluster.kubelet.start_seconds = math.inf
-    with Meter(cluster) as meter, site.engine():
+    with Meter(cluster) as meter, site.controller():
         site.mark(forced())
         site.successors("web")
         site.mark(forced(), "spare")
@@ -162,7 +162,7 @@ def test_a_successor_that_is_doomed_in_turn_is_replaced_before_the_old_pod_stops
 def test_a_rival_evictor_cannot_push_a_workload_below_its_budget(site, cluster):
     site.deploy(deployment("web", 4), budget("web", maxUnavailable=1))
     cluster.kubelet.start_seconds = 0.4
-    with Meter(cluster) as meter, site.engine():
+    with Meter(cluster) as meter, site.controller():
         site.mark(forced())
         rivalry_ends = time.time() + 1.5
         while time.time() < rivalry_ends:
@@ -180,9 +180,9 @@ def test_with_no_quota_for_a_second_copy_the_pod_is_evicted_and_never_released(s
     site.deploy(deployment("web", 2), budget("web", maxUnavailable=1))
     with_quota(cluster, pods=2)
     site.mark(forced())
-    with site.engine():
+    with site.controller():
         site.hears("evicted", saying="quota cap")
-    assert site.steps[0].kind != "released"
+    assert site.events[0].kind != "released"
 
 
 def test_quota_for_one_more_pod_is_shared_by_handing_over_in_turn(site, cluster):
@@ -197,18 +197,18 @@ def test_a_pod_whose_successor_cannot_be_created_is_given_back_before_it_is_evic
     site.deploy(deployment("web", 2), budget("web", maxUnavailable=1))
     limits = {"limits": [{"type": "Container", "min": {"cpu": "1"}}]}
     cluster.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "big"}, "spec": limits})
-    with site.engine():
+    with site.controller():
         site.mark(forced())
         evicted = site.hears("evicted", saying="cannot be created")
         site.hears("waiting", saying="budget web")
-    assert [step.kind for step in site.steps if step.pod == evicted.pod][:2] == ["released", "given-back"]
+    assert [event.kind for event in site.events if event.pod == evicted.pod][:2] == ["released", "given-back"]
     assert len(cluster.serving("app=web")) == 1
 
 
 @pytest.mark.parametrize("ending", ["scaled to zero", "ReplicaSet deleted"])
 def test_a_released_pod_does_not_outlive_the_wish_for_it(site, cluster, ending):
     site.deploy(deployment("web"), budget("web", minAvailable=1), spare=False)
-    with site.engine():
+    with site.controller():
         site.mark(voluntary())
         site.hears("released")
         if ending == "scaled to zero":
@@ -220,9 +220,9 @@ def test_a_released_pod_does_not_outlive_the_wish_for_it(site, cluster, ending):
     assert site.told("evicted", saying="no longer wants")
 
 
-def test_a_released_pod_goes_with_its_deployment_even_with_no_engine_left(site, cluster):
+def test_a_released_pod_goes_with_its_deployment_even_with_no_controller_left(site, cluster):
     site.deploy(deployment("web"), spare=False)
-    with site.engine():
+    with site.controller():
         site.mark(forced())
         site.hears("released")
     cluster.api.delete(WEB)
@@ -235,7 +235,7 @@ def test_no_hand_over_starts_during_a_rollout(site, cluster):
     cluster.kubelet.start_seconds = math.inf
     cluster.apply(deployment("web", 1, template("web", labels={"version": "2"})))
     (new,) = site.successors("web")
-    with Meter(cluster) as meter, site.engine():
+    with Meter(cluster) as meter, site.controller():
         site.mark(forced())
         site.hears("waiting", saying="rolling out")
         site.start(new)
@@ -255,8 +255,8 @@ def test_a_rollout_that_hangs_gives_way_to_eviction_before_the_last_call(site, c
 
 def test_while_a_node_is_coming_pods_are_released_only_as_room_appears(site, cluster):
     site.deploy(*(deployment(app, 1, template(app, cpu="1")) for app in "abc"), spare=False)
-    with Meter(cluster) as meter, site.engine():
-        site.mark(forced(relief=ReplacementStatus.COMING))
+    with Meter(cluster) as meter, site.controller():
+        site.mark(forced(replacement=ReplacementStatus.COMING))
         site.hears("waiting", saying="room", count=3)
         assert not site.told("released")
         cluster.add_node("small", cpu=2)
@@ -268,11 +268,13 @@ def test_while_a_node_is_coming_pods_are_released_only_as_room_appears(site, clu
     assert meter.replica_seconds_lost == 0
 
 
-@pytest.mark.parametrize("relief", [ReplacementStatus.NONE, ReplacementStatus.FAILED])
-def test_with_no_node_coming_an_autoscaler_sees_a_pending_pod_while_the_old_one_serves(site, cluster, relief):
+@pytest.mark.parametrize("replacement", [ReplacementStatus.NONE, ReplacementStatus.FAILED])
+def test_with_no_node_coming_an_autoscaler_sees_a_pending_pod_while_the_old_one_serves(
+    site, cluster, replacement
+):
     site.deploy(deployment("web"), spare=False)
-    with site.engine():
-        site.mark(forced(relief=relief))
+    with site.controller():
+        site.mark(forced(replacement=replacement))
         site.successors("web", node="")
         assert len(cluster.serving(node="doomed")) == 1
 
@@ -284,7 +286,7 @@ def test_a_pod_that_tolerates_the_taint_is_moved_once_and_not_round_after_round(
         "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [drawn]}},
     }
     site.deploy(deployment("web", 1, template("web", spec=spec, stop=0.5)), labels={"home": "yes"})
-    with site.engine():
+    with site.controller():
         site.mark(forced())
         site.hears("waiting", saying="comes back")
         progress = site.reaches()
@@ -322,21 +324,21 @@ def test_one_replica_in_each_zone_stays_one_in_each_zone(site, cluster, rule, ot
     for zone in "bc":
         cluster.add_node(zone, cpu=others_cpu, labels={ZONE: zone})
     site.deploy(deployment("web", 3, template("web", cpu="1", spec=rule)), spare=False, labels={ZONE: "a"})
-    with site.engine():
-        site.mark(forced(relief=ReplacementStatus.COMING))
+    with site.controller():
+        site.mark(forced(replacement=ReplacementStatus.COMING))
         site.hears("waiting", saying="room")
         cluster.add_node("spare", labels={ZONE: "a"})
         site.reaches()
     cluster.settle()
     assert sorted(pod["spec"]["nodeName"] for pod in cluster.serving()) == ["b", "c", "spare"]
-    assert next(step.kind for step in site.steps if step.kind in ("released", "evicted")) == way
+    assert next(event.kind for event in site.events if event.kind in ("released", "evicted")) == way
 
 
 def test_an_undone_drain_gives_its_pods_back(site, cluster):
     site.deploy(deployment("web"), spare=False)
     (before,) = cluster.pods()
     cluster.kubelet.start_seconds = 60  # of two Ready pods, the ReplicaSet may drop either
-    with site.engine():
+    with site.controller():
         site.mark(voluntary())
         site.hears("released")
         marks.undo(site.api, cluster.node("doomed"))
@@ -361,12 +363,12 @@ def test_a_voluntary_drain_that_times_out_is_undone_and_says_why(site, cluster):
 
 def test_strays_are_given_back_but_not_the_pods_of_a_drain(site, cluster):
     site.deploy(deployment("web"), spare=False)
-    with site.engine():
+    with site.controller():
         site.mark(forced())
         site.hears("released")
-    assert pods.recover_strays(site.api) == []
+    assert pods.recover_strays(site.api, time.time()) == []
     cluster.kubectl("annotate", "node", "doomed", "spotkeeper.io/drain-order-")
-    until(lambda: pods.recover_strays(site.api) == [site.told("released")[0].pod])
+    until(lambda: pods.recover_strays(site.api, time.time()) == [site.told("released")[0].pod])
     assert site.released() == []
 
 
@@ -376,7 +378,7 @@ def test_a_pod_released_off_a_marked_node_is_a_stray_only_after_its_time(site, c
     owners = ReplicaSet.parse(replicas), Deployment.parse(cluster.api.get(WEB))
     pod = Pod.parse(cluster.pods()[0])
     pods.release(site.api, pod, *owners, keep_until=(keep_until := time.time() + 1))
-    until(lambda: pods.recover_strays(site.api) == [str(pod)])
+    until(lambda: pods.recover_strays(site.api, time.time()) == [str(pod)])
     assert time.time() > keep_until
 
 
@@ -385,8 +387,8 @@ def test_the_online_boutique_moves_off_a_full_cluster_with_no_service_down(site,
     cluster.kubectl("apply", "-f", shared / "workloads" / "microservices-demo.yaml")
     cluster.settle()
     cluster.kubelet.start_seconds = 0.5
-    with Meter(cluster) as meter, site.engine():
-        site.mark(forced(relief=ReplacementStatus.COMING))
+    with Meter(cluster) as meter, site.controller():
+        site.mark(forced(replacement=ReplacementStatus.COMING))
         site.hears("waiting", saying="room", count=len(meter.workloads))
         cluster.add_node("replacement")
         site.reaches()

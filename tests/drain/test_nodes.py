@@ -1,11 +1,12 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from spotkeeper.drain.api import marks
-from spotkeeper.drain.model.requests import Origin, Phase, ReplacementStatus
-from spotkeeper.names import INSTANCE_ID_LABEL, REQUEST_ANNOTATION
+from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, Progress, ReplacementStatus
+from spotkeeper.names import INSTANCE_ID_LABEL, PROGRESS_ANNOTATION, REQUEST_ANNOTATION
 from spotkeeper.nodes import out_of_service
 from spotkeeper.nodes.inventory import nodes_of
 from spotkeeper_sandbox.cluster.objects import daemon_set, deployment, stateful_set
@@ -34,12 +35,12 @@ def test_a_node_is_found_by_its_provider_id_whatever_names_and_labels_say(site, 
 
 def test_of_many_marks_at_once_one_is_first_and_the_earliest_deadline_wins(site, cluster):
     cluster.add_node("doomed")
-    node, orders = cluster.node("doomed"), [voluntary(), forced(100), forced(60), forced(120), voluntary()]
-    with ThreadPoolExecutor(len(orders)) as pool:
-        assert sum(pool.map(lambda order: marks.mark(site.api, node, order), orders)) == 1
+    node, requests = cluster.node("doomed"), [voluntary(), forced(100), forced(60), forced(120), voluntary()]
+    with ThreadPoolExecutor(len(requests)) as pool:
+        assert sum(pool.map(lambda request: marks.mark(site.api, node, request, time.time()), requests)) == 1
     (marked,) = marks.marked_nodes(site.api)
     assert (marks.request_of(marked).deadline, marks.request_of(marked).give_up_at) == (
-        orders[2].deadline,
+        requests[2].deadline,
         None,
     )
     assert marked["spec"] == {"unschedulable": True, "taints": [marks.TAINT]}
@@ -47,16 +48,16 @@ def test_of_many_marks_at_once_one_is_first_and_the_earliest_deadline_wins(site,
     assert len(list(cluster.api.items("/api/v1/events", fieldSelector="reason=InstanceToBeTerminated"))) == 1
 
 
-def test_a_repeated_order_writes_nothing_and_an_agent_does_not_unsay_the_stack(site, cluster):
+def test_a_repeated_request_writes_nothing_and_an_agent_does_not_unsay_the_stack(site, cluster):
     cluster.add_node("doomed")
-    site.mark(order := forced(relief=ReplacementStatus.COMING))
+    site.mark(request := forced(replacement=ReplacementStatus.COMING))
     before = version(cluster)
-    site.mark(order)
+    site.mark(request)
     site.mark(replace(forced(200), origin=Origin.AGENT))
     marks.set_expired(site.api, cluster.node("doomed"), True)
     assert version(cluster) == before
-    site.mark(replace(order, relief=ReplacementStatus.FAILED))
-    assert marks.request_of(cluster.node("doomed")).relief is ReplacementStatus.FAILED
+    site.mark(replace(request, replacement=ReplacementStatus.FAILED))
+    assert marks.request_of(cluster.node("doomed")).replacement is ReplacementStatus.FAILED
 
 
 def test_undo_lifts_our_marks_and_leaves_those_of_others(site, cluster):
@@ -72,7 +73,7 @@ def test_undo_lifts_our_marks_and_leaves_those_of_others(site, cluster):
     assert expired(cluster) == ("False", "InstanceNotToBeTerminated")
 
 
-def test_a_refusal_does_not_undo_the_forced_order_that_overtook_it(site, cluster):
+def test_a_refusal_does_not_undo_the_forced_request_that_overtook_it(site, cluster):
     cluster.add_node("doomed")
     site.mark(voluntary())
     seen = cluster.node("doomed")
@@ -83,7 +84,7 @@ def test_a_refusal_does_not_undo_the_forced_order_that_overtook_it(site, cluster
 
 def test_an_uncordon_cancels_a_voluntary_drain(site, cluster):
     site.deploy(deployment("web"), spare=False)
-    with site.engine():
+    with site.controller():
         site.mark(voluntary())
         site.hears("released")
         cluster.kubectl("uncordon", "doomed")
@@ -91,7 +92,7 @@ def test_an_uncordon_cancels_a_voluntary_drain(site, cluster):
     assert (cluster.node("doomed")["spec"], site.released()) == ({}, [])
 
 
-def test_the_order_of_a_killed_command_is_void_once_it_has_lapsed_or_was_uncordoned(site, cluster):
+def test_the_request_of_a_killed_command_is_void_once_it_has_lapsed_or_was_uncordoned(site, cluster):
     site.deploy(stateful_set("db"), spare=False)
     site.mark(replace(forced(-60), origin=Origin.CLI))
     site.mark(voluntary())
@@ -108,7 +109,7 @@ def test_the_order_of_a_killed_command_is_void_once_it_has_lapsed_or_was_uncordo
     assert (cluster.node("doomed")["spec"], site.told("last-call")) == ({}, [])
 
 
-def test_a_mangled_order_on_one_node_stops_no_other_drain(site, cluster):
+def test_a_mangled_request_on_one_node_stops_no_other_drain(site, cluster):
     site.deploy(deployment("web"))
     cluster.add_node("mangled", pods=0)
     site.mark(forced(), "mangled")
@@ -139,3 +140,13 @@ def test_a_new_node_with_a_dead_ones_name_is_left_alone(site, cluster):
     site.deploy(stateful_set("db"), spare=False)
     out_of_service.clear_dead_node(site.api, dead, terminated=True)
     assert (site.left(), cluster.node("doomed")["spec"]) == (["db-0"], {})
+
+
+@pytest.mark.parametrize("origin", Origin)
+@pytest.mark.parametrize("phase", [None, *Phase])
+def test_only_the_stacks_drain_is_unfinished_once_its_pods_are_dealt_with(origin, phase):
+    notes = {PROGRESS_ANNOTATION: Progress(phase=phase).to_json()} if phase else {}
+    node = {"metadata": {"annotations": notes}}
+    assert not marks.is_unfinished(node)
+    notes[REQUEST_ANNOTATION] = DrainRequest(cause="test", origin=origin).to_json()
+    assert marks.is_unfinished(node) == (origin is Origin.STACK or phase in (None, Phase.DRAINING))

@@ -24,12 +24,12 @@ quick = settings(derandomize=True, max_examples=150, deadline=None)
 
 
 @dataclass
-class World:
+class FakeCache:
     replicas: int = 1
     max_surge: int = 1
     owned: list = field(default_factory=list)
     budgets: list = field(default_factory=list)
-    nodes: dict = field(default_factory=dict)
+    by_name: dict = field(default_factory=dict)
     services: list = field(default_factory=list)
 
     def namespace(self, name):
@@ -45,8 +45,8 @@ class World:
     def selected(self, namespace, selector):
         return self.owned
 
-    def hosts(self):
-        return self.nodes
+    def nodes(self):
+        return self.by_name
 
     def occupancy(self, node):
         return Occupancy()
@@ -61,21 +61,21 @@ def replica(number, node, ready, released=False, replicas=1):
     return Pod("ns", f"p{number}", f"u{number}", node, labels, {}, OWNER, release, 0 if ready else None)
 
 
-orders = st.builds(
+requests = st.builds(
     DrainRequest,
     cause=st.just("test"),
     origin=st.sampled_from(Origin),
     deadline=st.none() | st.integers(NOW - 50, NOW + 200),
-    relief=st.sampled_from(ReplacementStatus),
+    replacement=st.sampled_from(ReplacementStatus),
     since=st.just(NOW - 1),
 )
 
 
 @st.composite
-def scenes(draw, orders=orders):
+def scenes(draw, requests=requests):
     """One Deployment, spread over two doomed nodes and a safe one, at any point of a drain."""
     replicas = draw(st.integers(1, 6))
-    marked = {"a": draw(orders), "b": draw(orders)}
+    marked = {"a": draw(requests), "b": draw(requests)}
     states = st.tuples(st.sampled_from(["a", "b", "safe", ""]), st.booleans(), st.booleans())
     pods = [
         replica(number, node, ready and bool(node), released and node in marked, replicas)
@@ -85,29 +85,31 @@ def scenes(draw, orders=orders):
         Budget("web", Selector(), allowed) for allowed in draw(st.lists(st.integers(0, 3), max_size=1))
     ]
     nodes = {"safe": Node("safe", {}, {"pods": 1000 * draw(st.integers(0, 8))})}
-    world = World(replicas, draw(st.integers(0, 3)), [pod for pod in pods if not pod.release], budgets, nodes)
-    tenants = [DrainingPod(pod, marked[pod.node]) for pod in pods if pod.node in marked]
-    return world, pods, plan(tenants, marked, world, NOW)
+    cache = FakeCache(
+        replicas, draw(st.integers(0, 3)), [pod for pod in pods if not pod.release], budgets, nodes
+    )
+    draining_pods = [DrainingPod(pod, marked[pod.node]) for pod in pods if pod.node in marked]
+    return cache, pods, plan(draining_pods, marked, cache, NOW)
 
 
 def doing(decisions, *acts):
-    return [decision.tenant.pod for decision in decisions if decision.act in acts]
+    return [decision.pod for decision in decisions if decision.act in acts]
 
 
 @quick
 @given(scenes())
 def test_released_pods_stop_only_while_the_rest_make_up_the_replicas(scene):
-    world, pods, decisions = scene
+    cache, pods, decisions = scene
     stopped = [pod for pod in doing(decisions, Act.EVICT, Act.DELETE) if pod.release and pod.serving]
-    assert not stopped or sum(pod.serving for pod in pods) - len(stopped) >= world.replicas
+    assert not stopped or sum(pod.serving for pod in pods) - len(stopped) >= cache.replicas
 
 
 @quick
 @given(scenes())
 def test_no_more_serving_pods_are_evicted_than_the_budget_allows(scene):
-    world, _, decisions = scene
+    cache, _, decisions = scene
     assert all(
-        sum(pod.serving for pod in doing(decisions, Act.EVICT)) <= each.allowed for each in world.budgets
+        sum(pod.serving for pod in doing(decisions, Act.EVICT)) <= each.allowed for each in cache.budgets
     )
 
 
@@ -115,35 +117,42 @@ def test_no_more_serving_pods_are_evicted_than_the_budget_allows(scene):
 @given(scenes())
 def test_a_last_call_is_made_exactly_when_it_is_due(scene):
     for decision in scene[2]:
-        deadline = decision.tenant.order.deadline
-        due = deadline is not None and deadline - decision.tenant.pod.grace - verdicts.MARGIN_SECONDS <= NOW
+        deadline = decision.request.deadline
+        due = deadline is not None and deadline - decision.pod.grace - verdicts.MARGIN_SECONDS <= NOW
         assert (decision.act is Act.LAST_CALL) == due
 
 
 @quick
-@given(scenes(orders.map(lambda order: replace(order, deadline=None))))
+@given(scenes(requests.map(lambda request: replace(request, deadline=None))))
 def test_voluntary_drains_together_stay_within_max_surge_and_delete_nothing(scene):
-    world, pods, decisions = scene
+    cache, pods, decisions = scene
     new = doing(decisions, Act.RELEASE)
-    assert not new or len(new) + sum(bool(pod.release) for pod in pods) <= world.max_surge
+    assert not new or len(new) + sum(bool(pod.release) for pod in pods) <= cache.max_surge
     assert not doing(decisions, Act.DELETE, Act.LAST_CALL)
 
 
 @quick
 @given(scenes())
 def test_no_serving_pod_is_evicted_with_nowhere_to_go_whatever_its_budget_allows(scene):
-    world, _, decisions = scene
+    cache, _, decisions = scene
     evicted = [pod for pod in doing(decisions, Act.EVICT) if pod.serving and not pod.release]
-    assert 1000 * len(evicted) <= world.nodes["safe"].allocatable["pods"]
+    assert 1000 * len(evicted) <= cache.by_name["safe"].allocatable["pods"]
 
 
 def test_processes_that_each_guard_one_node_keep_one_pod_of_a_service_between_them():
-    order = DrainRequest(cause="test", origin=Origin.AGENT, deadline=NOW + 120)
+    request = DrainRequest(cause="test", origin=Origin.AGENT, deadline=NOW + 120)
     pods = [replace(replica(number, node, ready=True), grace=300) for number, node in enumerate("ab")]
-    world = World(owned=pods, services=[Service("web", Selector())])
-    marked = [("a", order), ("b", order)]
-    calls = [last_calls.schedule([DrainingPod(pod, order)], world, marked)[0].last_call for pod in pods]
+    cache = FakeCache(owned=pods, services=[Service("web", Selector())])
+    marked = [("a", request), ("b", request)]
+    calls = [last_calls.schedule([DrainingPod(pod, request)], cache, marked)[0].last_call for pod in pods]
     assert sorted(call > NOW for call in calls) == [False, True]
+
+
+def test_a_request_keeps_its_stored_spelling():
+    stored = '{"cause":"test","origin":"stack","relief":"coming"}'
+    request = DrainRequest.from_json(stored)
+    assert request.replacement is ReplacementStatus.COMING
+    assert request.to_json(exclude_defaults=True) == stored
 
 
 def test_a_node_that_reports_no_readiness_is_room_as_it_is_for_the_scheduler():
@@ -155,29 +164,31 @@ def test_a_node_that_reports_no_readiness_is_room_as_it_is_for_the_scheduler():
 
 
 @quick
-@given(st.integers(0, 4000), st.none() | st.text(max_size=12) | st.integers(0).map(str), orders)
-def test_a_grace_is_never_zero_and_ends_by_the_deadline_where_it_can(declared, annotation, order):
+@given(st.integers(0, 4000), st.none() | st.text(max_size=12) | st.integers(0).map(str), requests)
+def test_a_grace_is_never_zero_and_ends_by_the_deadline_where_it_can(declared, annotation, request):
     annotations = {} if annotation is None else {"spotkeeper.io/grace-seconds": annotation}
-    grace = verdicts.grace_left(Pod("ns", "p", "u", annotations=annotations, grace=declared), order, NOW)
+    grace = verdicts.grace_left(Pod("ns", "p", "u", annotations=annotations, grace=declared), request, NOW)
     assert grace >= 1
-    assert not order.forced or grace == 1 or NOW + grace <= order.deadline
+    assert not request.forced or grace == 1 or NOW + grace <= request.deadline
 
 
 @quick
-@given(st.lists(orders, min_size=1, max_size=5))
-def test_whatever_the_sequence_of_orders_the_earliest_deadline_stands(arrivals):
+@given(st.lists(requests, min_size=1, max_size=5))
+def test_whatever_the_sequence_of_requests_the_earliest_deadline_stands(arrivals):
     standing = arrivals[0]
-    for order in arrivals:
-        standing = standing.merged(order)
-        assert standing.merged(order) == standing
-    assert standing.deadline == min((order.deadline for order in arrivals if order.forced), default=None)
+    for request in arrivals:
+        standing = standing.merged(request)
+        assert standing.merged(request) == standing
+    assert standing.deadline == min(
+        (request.deadline for request in arrivals if request.forced), default=None
+    )
 
 
 @quick
 @given(st.lists(st.integers(0, 10), max_size=5), st.lists(st.integers(1, 6), max_size=15))
 def test_room_is_promised_first_fit_and_never_twice(capacities, sizes):
-    hosts = {f"n{n}": Node(f"n{n}", {}, {"cpu": cpu}) for n, cpu in enumerate(capacities)}
-    room, free = Room(World(nodes=hosts), ()), list(capacities)
+    nodes = {f"n{n}": Node(f"n{n}", {}, {"cpu": cpu}) for n, cpu in enumerate(capacities)}
+    room, free = Room(FakeCache(by_name=nodes), ()), list(capacities)
     for size in sizes:
         fitting = next((n for n, left in enumerate(free) if left >= size), None)
         fit = room.take(Pod("ns", "p", "u"), replace(Constraints(), requests=(("cpu", size),)))

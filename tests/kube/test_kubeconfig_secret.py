@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from spotkeeper.kube.client import ClusterError
+from spotkeeper.kube.client import KubeconfigError
 from spotkeeper.kube.kubeconfig import from_secret
 
 
@@ -24,6 +24,6 @@ def test_a_secret_may_hold_a_token_but_not_a_command(tmp_path):
         "command": "touch",
         "args": [f"{tmp_path}/ran"],
     }
-    with pytest.raises(ClusterError, match="uses exec"):
+    with pytest.raises(KubeconfigError, match="uses exec"):
         from_secret(kubeconfig(exec=command), "it")
     assert list(tmp_path.iterdir()) == []

@@ -1,7 +1,5 @@
 import pytest
 
-from spotkeeper.aws import session
-from spotkeeper.nodes import access
 from spotkeeper_sandbox.cloud import Timings
 from spotkeeper_sandbox.sandbox import Sandbox
 from tests.operate.site import Site
@@ -25,5 +23,3 @@ def site(deployed, cluster, monkeypatch, capsys):
     deployed.connect("demo")
     yield site
     site.clear()
-    session.forget()
-    access.forget()

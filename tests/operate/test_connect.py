@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 
+from spotkeeper.aws.session import Aws
+from spotkeeper.aws.table import Table
 from spotkeeper.capacity.store import Store
 from spotkeeper.drain.api import marks, pods
 from spotkeeper.jobs import uninstall
@@ -177,7 +179,7 @@ def test_undo_of_one_group_leaves_the_rest_and_connecting_again_lets_it_move(sit
     assert len(site.entries()) == 3 and len(installed(site)) == len(manifests.wanted("url"))
     assert [pool["name"] for pool in site.run("status", "-o", "json").json["pools"]] == [f"{site.name}-other"]
     site.run("connect", "demo", "--group", site.name)
-    assert Store(site.outputs["TableName"]).ledger(site.name).closing_until == 0
+    assert Store(Table(Aws(), site.outputs["TableName"])).state(site.name).uninstalling_until == 0
 
 
 def test_undo_deletes_spotpools_only_when_told_to(site):
@@ -209,7 +211,7 @@ def test_undo_cleans_up_after_a_deleted_stack_once_told_that_it_is_deleted(site)
 def test_undo_waits_for_an_interrupted_node_to_be_seen_off(site):
     (old,) = site.group(1)
     site.cloud.interrupt([old.id], notice=3)
-    until(lambda: Store(site.outputs["TableName"]).departures())
+    until(lambda: Store(Table(Aws(), site.outputs["TableName"])).departures())
 
     assert site.run("connect", "demo", "--undo").code == 0
 
@@ -270,7 +272,7 @@ def test_creating_or_updating_the_stack_touches_nothing_and_keeps_the_resources_
     assert created == updated and created["Status"] == "SUCCESS" and site.cloud.calls == []
 
 
-def test_a_wind_down_that_cannot_finish_says_so_and_how_to_go_on(site, cloudformation):
+def test_an_uninstall_that_cannot_finish_says_so_and_how_to_go_on(site, cloudformation):
     def deny(call):
         if call.name == "autoscaling:DescribeAutoScalingGroups":
             raise AwsError("AccessDenied", "not authorized", 403)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.capacity.model.ratio import most_moves
+from spotkeeper.capacity.model.state import PoolState
 from spotkeeper.capacity.policy import backoff
 from spotkeeper.replay import groups, hindsight
 from spotkeeper.replay.keeper import Keeper, spotkeeper
@@ -109,23 +111,27 @@ def returns(outcome):
     ]
 
 
-def test_spot_that_comes_and_goes_is_held_off_until_a_quiet_period(monkeypatch):
+def test_spot_that_comes_and_goes_is_held_off_until_a_quiet_period():
     flapping = trace(*[[1, 0] * 7 + [1] * 16] * 3, gap=300)
     outcome = spotkeeper(flapping, Terms(10))
     assert sum(0 < at < 4200 for at in returns(outcome)) <= 3  # of six chances
     assert max(np.diff(returns(outcome))) > 1800
     assert outcome.availability == 1 and outcome.spot[-1] == 10
 
-    monkeypatch.setattr(backoff, "RETURN_TO_SPOT", backoff.Curve(first=10, longest=10))
-    assert spotkeeper(flapping, Terms(10)).interruptions > outcome.interruptions
+    class Forgetful(Keeper):
+        def save(self, state):
+            backoffs = {key: kept for key, kept in state.backoffs.items() if key != backoff.SPOT}
+            super().save(replace(state, backoffs=backoffs))
+
+    assert Forgetful(World(flapping, Terms(10))).world.run().interruptions > outcome.interruptions
 
 
 def test_the_hold_off_grows_with_each_quick_fallback_and_starts_over_after_a_quiet_period():
-    strikes, now, holds = {}, 0, []
+    state, now, holds = PoolState(), 0, []
     for quiet in (0, 600, 600, 600, 600, 1000):
         now += quiet
-        strikes = backoff.strike(strikes, backoff.SPOT, backoff.RETURN_TO_SPOT, now)
-        holds.append(strikes[backoff.SPOT].until - now)
+        state = backoff.extend(state, backoff.SPOT, backoff.RETURN_TO_SPOT, now)
+        holds.append(state.backoffs[backoff.SPOT].until - now)
         now += holds[-1]
     assert holds == [10, 80, 640, 1800, 1800, 10]
 

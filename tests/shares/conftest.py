@@ -1,6 +1,7 @@
 import pytest
 
-from spotkeeper.aws import session
+from spotkeeper.aws.session import Aws
+from spotkeeper.aws.table import Table
 from spotkeeper.shares.api.webhook import webhook_manifest
 from spotkeeper_sandbox.sandbox import CLUSTER, Sandbox
 from spotkeeper_sandbox.waiting import until
@@ -26,11 +27,10 @@ def sandbox(stack, cluster):
 
 
 @pytest.fixture
-def as_reconcile(sandbox, monkeypatch):
-    """This process has the function's role and table."""
-    for name, value in sandbox.stack.functions["reconcile"].environment.items():
-        if name.startswith(("AWS_", "TABLE_")):
+def table(sandbox, monkeypatch):
+    """The table, under the reconcile function's role."""
+    environment = sandbox.stack.functions["reconcile"].environment
+    for name, value in environment.items():
+        if name.startswith("AWS_"):
             monkeypatch.setenv(name, value)
-    session.forget()
-    yield
-    session.forget()
+    return Table(Aws(), environment["TABLE_NAME"], tries=1)

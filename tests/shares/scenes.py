@@ -21,7 +21,7 @@ def add_nodes(cluster, market, count=1, first=0, **options):
         cluster.add_node(f"{market}.{number}", labels=labels | zone, **options)
 
 
-def both_sides(cluster):
+def both_markets(cluster):
     add_nodes(cluster, "spot", 3)
     add_nodes(cluster, "on-demand")
 

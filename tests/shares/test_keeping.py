@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from spotkeeper.clock import Clock
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.requests import DrainRequest, Origin
 from spotkeeper.drain.run import drain_node
@@ -34,13 +35,13 @@ from tests.shares.scenes import (
 
 
 @pytest.fixture
-def keep(cluster, as_reconcile):
+def keep(cluster, table):
     """One run. With no seconds it takes one step and returns, as a run that is killed would."""
-    return lambda seconds=60: keep_shares(cluster.member_api, "demo", time.time() + seconds)
+    return lambda seconds=60: keep_shares(cluster.member_api, table, Clock(), "demo", time.time() + seconds)
 
 
 def spilled(cluster, *items, count, onto="on-demand"):
-    """The workloads start while there is only one side, and then the other appears."""
+    """The workloads start while there is only one market, and then the other appears."""
     add_nodes(cluster, onto)
     cluster.apply(*items)
     until(lambda: len(cluster.serving()) == count)
@@ -60,7 +61,7 @@ def versions(cluster):
 def test_overlapping_runs_move_spilled_pods_back_with_no_loss_and_then_write_nothing(cluster, sandbox, keep):
     workload = objects.deployment("web", 10, shared(70))
     spilled(cluster, workload, objects.budget("web", minAvailable="100%"), count=10)
-    [share] = read_shares(cluster.member_api)
+    [share] = read_shares(cluster.member_api, Clock())
     assert (share.kind, share.name, share.spot_target, share.spot) == ("Deployment", "web", 7, 0)
     before = names(cluster)
     with Meter(cluster) as meter, ThreadPoolExecutor(3) as pool:
@@ -154,7 +155,7 @@ def test_nothing_moves_without_room_or_consent_and_each_workload_says_why(cluste
     before = names(cluster)
     notes = {share.name: share.note for share in keep()}
     assert names(cluster) == before
-    assert notes == {share.name: share.note for share in read_shares(cluster.member_api)}
+    assert notes == {share.name: share.note for share in read_shares(cluster.member_api, Clock())}
     causes = {
         "big": "no room on spot",
         "frozen": "has maxUnavailable 0",
@@ -170,7 +171,9 @@ def test_nothing_moves_during_a_drain_or_a_rollout(cluster, keep):
     spilled(cluster, objects.deployment("web", 2, shared(100)), count=2)
     before = names(cluster)
     cluster.add_node("doomed")
-    marks.mark(cluster.api, cluster.node("doomed"), DrainRequest(cause="test", origin=Origin.STACK))
+    marks.mark(
+        cluster.api, cluster.node("doomed"), DrainRequest(cause="test", origin=Origin.STACK), time.time()
+    )
     assert keep()[0].note == "waiting for a drain to end"
     cluster.api.delete(f"{nodes.NODES}/doomed")
     cluster.apply(objects.deployment("web", 2, shared(100, start=math.inf)))
@@ -202,15 +205,15 @@ def test_with_the_webhook_off_nothing_moves_but_a_scale_down_restores_the_share(
     assert [scale(cluster, replicas) for replicas in (7, 4, 1)] == [(5, 2), (3, 1), (0, 1)]
 
 
-def test_nodes_get_the_label_of_their_side_whoever_named_their_market(cluster, keep):
+def test_nodes_get_the_label_of_their_market_whoever_named_it(cluster, keep):
     cluster.add_node("a", labels={"karpenter.sh/capacity-type": "spot"})
     cluster.add_node("b", labels={"eks.amazonaws.com/capacityType": "ON_DEMAND", market_key("spot"): "true"})
     cluster.add_node("c")
     assert keep() == []
-    sides = [
+    markets = [
         [key for key in cluster.node(name)["metadata"]["labels"] if "spotkeeper" in key] for name in "abc"
     ]
-    assert sides == [["spotkeeper.io/spot"], ["spotkeeper.io/on-demand"], []]
+    assert markets == [["spotkeeper.io/spot"], ["spotkeeper.io/on-demand"], []]
 
 
 @pytest.mark.parametrize("doomed", ["spot.0", "on-demand.0"])
@@ -219,11 +222,11 @@ def test_the_successors_of_an_interrupted_node_keep_the_split(cluster, sandbox, 
     add_nodes(cluster, "on-demand")
     cluster.apply(objects.deployment("web", 20, shared(70)))
     settled(cluster, 20)
-    for side in ("spot", "on-demand"):
-        add_nodes(cluster, side, first=1)
+    for market in ("spot", "on-demand"):
+        add_nodes(cluster, market, first=1)
     with Meter(cluster) as meter:
-        order = DrainRequest(cause="interruption", origin=Origin.STACK, deadline=time.time() + 120)
-        drain_node(cluster.member_api, doomed, order, lambda step: None)
+        request = DrainRequest(cause="interruption", origin=Origin.STACK, deadline=time.time() + 120)
+        drain_node(cluster.member_api, doomed, request, lambda event: None)
         assert settled(cluster, 20) == (14, 6)
     assert not cluster.serving(node=doomed)
     assert meter.replica_seconds_lost == 0

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from spotkeeper.shares import store as table
+from spotkeeper.shares import store
 from spotkeeper.shares.api.counts import MOST_RANKED
 from spotkeeper.shares.api.webhook import webhook_manifest
-from spotkeeper.shares.model.shares import DELETION_COST, Counts, Round
+from spotkeeper.shares.model.shares import DELETION_COST, Counts, MoveRecord, Round
 from spotkeeper.shares.policy.admission import PREFERRED
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cluster import objects
@@ -19,7 +19,7 @@ from tests.shares.scenes import (
     APPS,
     PODS,
     add_nodes,
-    both_sides,
+    both_markets,
     dry_run,
     market,
     scale,
@@ -36,12 +36,12 @@ def delete(cluster, pods):
         cluster.api.delete(f"{PODS}/{pod['metadata']['name']}")
 
 
-def on(cluster, side):
-    return [pod for pod in cluster.serving("app=web") if market(pod) == side]
+def on(cluster, wanted):
+    return [pod for pod in cluster.serving("app=web") if market(pod) == wanted]
 
 
 def test_a_hundred_pods_created_at_once_land_seventy_to_thirty_and_larger_workloads_stay_exact(cluster):
-    both_sides(cluster)
+    both_markets(cluster)
     cluster.apply(objects.deployment("web", 100, shared(70)))
     assert settled(cluster, 100) == (70, 30)
     on_each = Counter(pod["spec"]["nodeName"] for pod in on(cluster, "spot"))
@@ -56,7 +56,7 @@ def test_a_hundred_pods_created_at_once_land_seventy_to_thirty_and_larger_worklo
 
 
 def test_a_rolling_update_ends_with_the_split_in_the_new_revision(cluster):
-    both_sides(cluster)
+    both_markets(cluster)
     strategy = {"rollingUpdate": {"maxSurge": "25%"}}
     cluster.apply(objects.deployment("web", 10, shared(80), strategy=strategy))
     assert settled(cluster, 10) == (8, 2)
@@ -69,37 +69,37 @@ def test_a_rolling_update_ends_with_the_split_in_the_new_revision(cluster):
 
 
 def test_the_split_holds_at_every_size_down_to_an_on_demand_survivor_and_up_again(cluster):
-    both_sides(cluster)
+    both_markets(cluster)
     cluster.apply(objects.deployment("web", 10, shared(50)))
     assert settled(cluster, 10) == (5, 5)
     sizes = [scale(cluster, replicas) for replicas in (7, 4, 1, 6, 0, 3)]
     assert sizes == [(3, 4), (2, 2), (0, 1), (3, 3), (0, 0), (1, 2)]
 
 
-def test_a_replacement_takes_the_side_and_the_rank_of_the_pod_that_went(cluster):
-    both_sides(cluster)
+def test_a_replacement_takes_the_market_and_the_rank_of_the_pod_that_went(cluster):
+    both_markets(cluster)
     cluster.apply(objects.replica_set("web", 10, shared(70)))
     settled(cluster, 10)
 
-    def seats():
+    def slots():
         return {pod["metadata"]["annotations"][DELETION_COST]: market(pod) for pod in cluster.serving()}
 
-    before = seats()
+    before = slots()
     for on_demand, spot in ((1, 0), (0, 1), (3, 2), (1, 0)):
         delete(cluster, on(cluster, "on-demand")[:on_demand] + on(cluster, "spot")[:spot])
         settled(cluster, 10)
-        assert seats() == before
+        assert slots() == before
     scale(cluster, 12, "replicasets")
-    assert len(seats()) == 12
-    before = seats()
+    assert len(slots()) == 12
+    before = slots()
     name = on(cluster, "on-demand")[0]["metadata"]["name"]
     cluster.api.patch(f"{PODS}/{name}/status", {"status": {"phase": "Failed", "conditions": []}})
     settled(cluster, 12)
-    assert seats() == before
+    assert slots() == before
 
 
 def test_pods_that_a_quota_refused_after_admission_leave_no_gap(cluster):
-    both_sides(cluster)
+    both_markets(cluster)
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "few"}}
     cluster.apply(quota | {"spec": {"hard": {"pods": "3"}}})
     until(lambda: cluster.api.get("/api/v1/namespaces/default/resourcequotas/few")["status"])
@@ -114,8 +114,8 @@ def test_pods_that_a_quota_refused_after_admission_leave_no_gap(cluster):
     assert settled(cluster, 10) == (7, 3)
 
 
-def test_a_stateful_sets_pods_get_their_side_by_ordinal(cluster):
-    both_sides(cluster)
+def test_a_stateful_sets_pods_get_their_market_by_ordinal(cluster):
+    both_markets(cluster)
     options = {"podManagementPolicy": "Parallel", "ordinals": {"start": 5}}
     cluster.apply(objects.stateful_set("web", 5, shared(75, 2), **options))
     assert settled(cluster, 5) == (3, 2)
@@ -123,8 +123,8 @@ def test_a_stateful_sets_pods_get_their_side_by_ordinal(cluster):
     assert scale(cluster, 2, "statefulsets") == (0, 2)
 
 
-def test_a_crowded_side_wins_against_empty_nodes_and_the_pods_own_preferences(cluster):
-    both_sides(cluster)
+def test_a_crowded_market_wins_against_empty_nodes_and_the_pods_own_preferences(cluster):
+    both_markets(cluster)
     zone = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["zone-1"]}
     own = {"weight": 100, "preference": {"matchExpressions": [zone]}}
     apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "b"}}}
@@ -139,8 +139,8 @@ def test_a_crowded_side_wins_against_empty_nodes_and_the_pods_own_preferences(cl
     assert cluster.pods("app=a")[0]["spec"]["affinity"]["nodeAffinity"][PREFERRED][0] == own
 
 
-def test_what_a_pod_requires_is_kept_and_overrules_its_side(cluster):
-    both_sides(cluster)
+def test_what_a_pod_requires_is_kept_and_overrules_its_market(cluster):
+    both_markets(cluster)
     rule = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["spot.1"]}
     required = {
         "requiredDuringSchedulingIgnoredDuringExecution": {
@@ -156,9 +156,9 @@ def test_what_a_pod_requires_is_kept_and_overrules_its_side(cluster):
 
 
 @pytest.mark.parametrize(("small", "expected"), [("spot", (2, 18)), ("on-demand", (18, 2))])
-def test_pods_spill_to_the_other_side_when_theirs_is_full(cluster, small, expected):
-    for side in ("spot", "on-demand"):
-        add_nodes(cluster, side, pods=2 if side == small else 110)
+def test_pods_spill_to_the_other_market_when_theirs_is_full(cluster, small, expected):
+    for each in ("spot", "on-demand"):
+        add_nodes(cluster, each, pods=2 if each == small else 110)
     cluster.apply(objects.deployment("web", 20, shared(70)))
     assert settled(cluster, 20) == expected
 
@@ -175,7 +175,7 @@ def test_the_labels_of_managed_node_groups_and_karpenter_count_and_unknown_nodes
 
 
 def test_pods_are_still_created_when_the_webhook_is_down_or_throttled(cluster, sandbox):
-    both_sides(cluster)
+    both_markets(cluster)
     throttle = sandbox.triggers.throttle
     burst, throttle.burst = throttle.burst, 0
     try:
@@ -189,12 +189,12 @@ def test_pods_are_still_created_when_the_webhook_is_down_or_throttled(cluster, s
     assert not any(map(side_label, cluster.pods()))
 
 
-def test_with_the_table_down_a_replacement_still_gets_its_side(cluster, sandbox):
+def test_with_the_table_down_a_replacement_still_gets_its_market(cluster, sandbox):
     def refuse(call):
         if call.service == "dynamodb":
             raise AwsError("InternalServerError", "down", 500)
 
-    both_sides(cluster)
+    both_markets(cluster)
     cluster.apply(objects.deployment("web", 4, shared(75)))
     settled(cluster, 4)
     with sandbox.cloud.intercept(before=refuse):
@@ -206,7 +206,7 @@ def test_with_the_table_down_a_replacement_still_gets_its_side(cluster, sandbox)
 
 
 def test_a_jobs_pods_are_split_by_taking_turns(cluster):
-    both_sides(cluster)
+    both_markets(cluster)
     cluster.apply(objects.job("web", shared(70), parallelism=10, completions=10, completionMode="Indexed"))
     assert settled(cluster, 10) == (7, 3)
 
@@ -249,22 +249,23 @@ def test_pods_without_the_label_are_not_sent(cluster, sandbox):
     assert len(sandbox.lambdas.invocations) == before
 
 
-def test_a_round_outlives_an_edit_of_the_spec_but_not_a_new_status_a_pause_or_its_last_seat(as_reconcile):
-    first, census = Round(status="a", version="1", generation=1, replicas=5), Counts(1, 1, frozenset({1, 2}))
+def test_a_round_outlives_an_edit_of_the_spec_but_not_a_new_status_a_pause_or_its_last_slot(table):
+    first = Round("default", "app=web", status="a", version="1", generation=1, replicas=5)
+    counts = Counts(1, 1, frozenset({1, 2}))
 
     def join(now=0, **changes):
-        return table.join_round("round", now, replace(first, **changes))
+        return store.join_round(table, "round", now, replace(first, **changes))
 
     assert join() is None
-    assert table.open_round("round", 0, first, census)
-    assert not table.open_round("round", 0, first, Counts())
+    assert store.open_round(table, "round", 0, first, counts)
+    assert not store.open_round(table, "round", 0, first, Counts())
     assert [join(status="b"), join(version="2"), join(now=60)] == [None] * 3
-    assert [join(), join(version="2", generation=2), join()] == [(census, 1), (census, 2), None]
-    assert [join(refused=True), join(edited=True)] == [(census, 3), (census, 4)]
+    assert [join(), join(version="2", generation=2), join()] == [(counts, 1), (counts, 2), None]
+    assert [join(refused=True), join(edited=True)] == [(counts, 3), (counts, 4)]
 
 
 def test_a_cluster_that_cannot_be_read_still_gets_its_new_pods_split(cluster, sandbox):
-    both_sides(cluster)
+    both_markets(cluster)
     path = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/spotkeeper-admit"
     cluster.api.delete(path)
     try:
@@ -273,3 +274,26 @@ def test_a_cluster_that_cannot_be_read_still_gets_its_new_pods_split(cluster, sa
         assert "spotkeeper connect demo" in sandbox.logs.lines("workload_unreadable")[-1].fields["reason"]
     finally:
         sandbox.connect("demo")
+
+
+def test_the_items_of_the_first_release_are_read_and_spelled_the_same(table):
+    def stored(sk):
+        key = {"pk": {"S": "share#old"}, "sk": {"S": sk}}
+        item = table.aws.call("dynamodb", "get_item", TableName=table.name, Key=key)["Item"]
+        return {name: value for name, value in item.items() if name not in key}
+
+    table.put({"pk": "share#old", "sk": "move", "attempt": "[10.5, 3, 1]"})
+    assert store.write_move(table, "old", MoveRecord(20.25, 2, 1), store.read_move(table, "old"))
+    assert not store.write_move(table, "old", MoveRecord(30, 2, 1), MoveRecord(10.5, 3, 1))
+    assert stored("move") == {"attempt": {"S": "[20.25, 2, 1]"}, "expires": {"N": "86420"}}
+    round_ = Round("ns", "app=web", "digest", "7", 2, 9)
+    assert store.open_round(table, "old", 0.5, round_, Counts(1, 1, frozenset([4])))
+    assert stored("round") == {
+        "digest": {"S": "digest"},
+        "version": {"S": "7"},
+        "generation": {"N": "2"},
+        "census": {"S": "[1, 1, 4]"},
+        "filled": {"N": "3"},
+        "touched": {"N": "0.5"},
+        "expires": {"N": "86400"},
+    }

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spotkeeper.aws.secrets import read_secret
+from spotkeeper.aws.session import Aws, AwsError
 from spotkeeper.shares.api.webhook import webhook_path
 from spotkeeper.shares.model.shares import Slot
 from spotkeeper.shares.policy.admission import MOST_BYTES, PREFERRED, BadReview, patch_for, read_request
@@ -125,3 +127,16 @@ def test_the_throttle_leaves_most_of_an_accounts_concurrency_to_drain(stack):
     limits = stack.stack.template.properties("WebhookApi")["DefaultRouteSettings"]
     seconds = stack.stack.functions["admit"].timeout
     assert limits["ThrottlingBurstLimit"] + limits["ThrottlingRateLimit"] * seconds < 1000 / 2
+
+
+def test_a_secret_is_kept_only_as_long_as_asked_and_a_missing_one_is_named_by_its_code(stack, monkeypatch):
+    for name, value in stack.cloud.env().items():
+        monkeypatch.setenv(name, value)
+    aws, secrets = Aws(), stack.cloud.client("secretsmanager")
+    secrets.create_secret(Name="changing", SecretString="first")
+    assert read_secret(aws, "changing", max_age=60) == "first"
+    secrets.put_secret_value(SecretId="changing", SecretBinary="\ufeffsecond".encode())
+    assert [read_secret(aws, "changing", max_age) for max_age in (60, 0)] == ["first", "second"]
+    with pytest.raises(AwsError, match="secretsmanager:GetSecretValue") as missing:
+        read_secret(aws, "missing")
+    assert missing.value.code == "ResourceNotFoundException"

@@ -1,19 +1,29 @@
-"""What a function's code can reach from its handler, read from the source."""
+"""What a function's code can reach from its handler, read from the source.
+
+A method is reached once its class and its name are both mentioned, and a `case` once its class is.
+"""
 
 import ast
+from collections import defaultdict
 from functools import cache
 
-from scripts.build_layer import ROOT
+from scripts.build_layer import ROOT, SOURCES
+from spotkeeper import aws
+from spotkeeper.aws import services, table
+from spotkeeper.capacity import providers, store
+from spotkeeper.capacity.policy import steps
+from spotkeeper.capacity.providers import autoscaling
 
-LAYER = ROOT / "layers" / "core"
+CALLERS = (f"{aws.__name__}.", f"{providers.__name__}.")
+# Their methods have common names, such as `get` and `close`, so these objects are known by their own.
+RECEIVERS = {table.__name__: "table", store.__name__: "store", autoscaling.__name__: "provider"}
+# Steps that are only previewed are never applied.
+PREVIEWS = {(steps.__name__, steps.preview.__name__), (steps.__name__, "PRESSING")}
 
 
 def path_of(module):
-    return ROOT / f"{module.replace('.', '/')}.py" if module.startswith("functions.") else _in_layer(module)
-
-
-def _in_layer(module):
-    return LAYER / f"{module.replace('.', '/')}.py"
+    path = (ROOT if module.startswith("functions.") else SOURCES) / module.replace(".", "/")
+    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
 
 
 @cache
@@ -27,7 +37,7 @@ def _imports(module):
     return {
         alias.asname or alias.name: (
             (whole, None)
-            if path_of(whole := f"{node.module}.{alias.name}").exists()
+            if alias.name.islower() and path_of(whole := f"{node.module}.{alias.name}").exists()
             else (node.module, alias.name)
         )
         for node in ast.walk(_tree(module))
@@ -45,46 +55,56 @@ def modules_of(function):
     return found
 
 
-def _definitions(modules):
-    """By module and name. A method outside aws/ is under None: any attribute of its name may mean it."""
-    found = {}
-    for module in modules:
-        for node in _tree(module).body:
-            if isinstance(node, ast.ClassDef):
-                for member in node.body:
-                    named = isinstance(member, ast.FunctionDef) and not member.name.startswith("__")
-                    owner = module if module.startswith("spotkeeper.aws.") else None
-                    key = (owner, member.name) if named else (module, node.name)
-                    found.setdefault(key, []).append((module, member))
-            else:
-                name = node.name if isinstance(node, ast.FunctionDef) else "<module>"
-                found.setdefault((module, name), []).append((module, node))
-    return found
+def _pieces(module):
+    """Each piece of code, with all that must be mentioned for it to run."""
+    for node in _tree(module).body:
+        if isinstance(node, ast.ClassDef):
+            yield from (({(module, node.name)}, base) for base in node.bases)
+            for member in node.body:
+                named = isinstance(member, ast.FunctionDef) and not member.name.startswith("__")
+                receiver = RECEIVERS.get(module) if named and member.name[0] != "_" else None
+                yield {(module, node.name), *([(receiver, member.name)] if named else [])}, member
+        elif isinstance(node, ast.FunctionDef):
+            yield {(module, node.name)}, node
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and module.startswith("spotkeeper."):
+            for target in ast.walk(node.targets[0] if isinstance(node, ast.Assign) else node.target):
+                if isinstance(target, ast.Name):
+                    yield {(module, target.id)}, node
+        else:
+            yield set(), node
 
 
-def _references(module, node):
+def _meaning(module, node):
     imports = _imports(module)
-    names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
-    bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    yield from (imports.get(name.id, (module, name.id)) for name in names if name.id not in bound)
-    for each in ast.walk(node):
-        if isinstance(each, ast.Attribute):
-            receiver = getattr(each.value, "id", None) or getattr(each.value, "attr", "")
-            # An object of aws/ goes by its module's name, as in `context.table`.
-            own = module if receiver == "self" else f"spotkeeper.aws.{receiver.lstrip('_')}"
-            source, _ = imports.get(receiver, (own, None))
-            yield from ((source, each.attr), (None, each.attr))
+    if isinstance(node, ast.Name):
+        return [imports.get(node.id, (module, node.id))] if isinstance(node.ctx, ast.Load) else []
+    receiver = getattr(node.value, "id", None) or getattr(node.value, "attr", "")
+    source, name = imports.get(receiver, (None, ""))
+    return [(source, node.attr)] if name is None else [(None, node.attr), (receiver.lstrip("_"), node.attr)]
+
+
+def _classes(pattern):
+    return [each.cls for each in ast.walk(pattern) if isinstance(each, ast.MatchClass)]
 
 
 def aws_words(function):
-    """The string literals of the reachable code under aws/, among which are the names of its calls."""
-    modules = modules_of(function)
-    definitions = _definitions(modules)
-    waiting = [(f"functions.{function}.handler", "handler"), *((module, "<module>") for module in modules)]
-    words = set()
+    """The string literals of the reachable code that calls AWS, among which are the names of its calls."""
+    mentioned, words, blocked = {(f"functions.{function}.handler", "handler")}, set(), defaultdict(list)
+    waiting = [(needs, module, node) for module in modules_of(function) for needs, node in _pieces(module)]
     while waiting:
-        for module, node in definitions.pop(waiting.pop(), ()):
-            waiting += _references(module, node)
-            if module.startswith("spotkeeper.aws."):
-                words |= {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+        needs, module, node = piece = waiting.pop()
+        if missing := next(iter(needs - mentioned | needs & PREVIEWS), None):
+            blocked[missing].append(piece)
+            continue
+        if isinstance(node, ast.match_case) and (classes := _classes(node.pattern)):
+            ours = [key for each in classes for key in _meaning(module, each) if key[0] != module] or [None]
+            arms = (node.guard or ast.Pass(), *node.body)
+            waiting += [({key} - {None}, module, each) for key in ours for each in arms]
+            continue
+        if isinstance(node, ast.Constant) and module.startswith(CALLERS) and module != services.__name__:
+            words.add(node.value)
+        for key in _meaning(module, node) if isinstance(node, ast.Name | ast.Attribute) else ():
+            mentioned.add(key)
+            waiting += blocked.pop(key, [])
+        waiting += [(set(), module, child) for child in ast.iter_child_nodes(node)]
     return words

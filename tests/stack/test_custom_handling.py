@@ -6,7 +6,7 @@ import re
 import pytest
 
 from scripts.build_layer import ROOT
-from spotkeeper.capacity.announcer import Milestone
+from spotkeeper.capacity.model.departures import Milestone
 from tests.stack.story import GRACE, KOPS, POOLS
 
 

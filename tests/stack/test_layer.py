@@ -4,18 +4,24 @@ import shutil
 from pathlib import Path
 
 import botocore.session
-import pytest
 
-from scripts.build_layer import COMMAND_LINE_ONLY, ROOT, trim_service_models
+from scripts.build_layer import ROOT, copy_package, trim_service_models
+from spotkeeper import advise, agent, cli, operate, replay
 from tests.stack.reach import aws_words, modules_of
 
 FUNCTIONS = sorted(path.parent.name for path in ROOT.glob("functions/*/handler.py"))
 SERVICES = set(botocore.session.get_session().get_available_services())
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_no_function_imports_a_part_that_only_the_command_line_has(function):
-    assert {module.split(".")[1] for module in modules_of(function)}.isdisjoint(COMMAND_LINE_ONLY)
+def test_the_layer_has_all_that_a_function_imports_and_no_part_that_only_the_command_line_has(tmp_path):
+    copy_package(tmp_path)
+    shipped = {".".join(path.relative_to(tmp_path).with_suffix("").parts) for path in tmp_path.rglob("*.py")}
+    needed = {
+        module for function in FUNCTIONS for module in modules_of(function) if module.startswith("spotkeeper")
+    }
+    assert needed <= {module.removesuffix(".__init__") for module in shipped}
+    commands = (advise, agent, cli, operate, replay)
+    assert not [module for module in shipped if module.startswith(tuple(each.__name__ for each in commands))]
 
 
 def test_trimmed_service_models_still_make_every_client_with_the_same_endpoint(tmp_path):

@@ -4,7 +4,8 @@ import json
 import re
 
 from scripts.build_layer import ROOT
-from spotkeeper.telemetry import NAMESPACE, Metric
+from spotkeeper.metrics import Metric
+from spotkeeper.telemetry import NAMESPACE
 
 SEARCH = re.compile(r"SEARCH\('\{([\w,]+)\} MetricName=\"(\w+)\"', '\w+', \d+\)")
 QUERY_WORDS = {

@@ -6,8 +6,9 @@ from datetime import datetime
 import pytest
 
 from scripts.build_layer import ROOT
-from spotkeeper.capacity.model.notices import LaunchFailed, read_event
-from spotkeeper.jobs.drain import Resume
+from spotkeeper.capacity.model.groups import LaunchFailure
+from spotkeeper.capacity.model.notices import read_event
+from spotkeeper.jobs.drain import drain
 from spotkeeper.shares.policy.admission import read_request
 from spotkeeper_sandbox.stack.patterns import matches
 from spotkeeper_sandbox.stack.triggers import Triggers
@@ -48,7 +49,7 @@ def test_a_notice_reaches_each_of_its_functions_once_and_gives_its_cause(trigger
 def test_a_failed_launch_reaches_compensate_and_names_its_group(triggers):
     event = SAMPLES["launch-unsuccessful"]
     assert reached_by(triggers, event) == ["compensate"]
-    assert isinstance(news := read(event), LaunchFailed)
+    assert isinstance(news := read(event), LaunchFailure)
     assert news.group == "demo-spot"
 
 
@@ -69,7 +70,9 @@ def test_the_request_from_cloudformation_names_the_templates_custom_resource(sta
 
 
 def test_the_call_to_resume_a_drain_parses():
-    assert Resume.load(SAMPLES["resume"]).cluster == "demo"
+    served = []
+    drain(None, None, SAMPLES["resume"], lambda context, clusters, cluster, _: served.append(cluster))
+    assert served == ["demo"]
 
 
 def test_the_admission_review_matches_the_route_and_parses(stack):

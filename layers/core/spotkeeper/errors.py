@@ -8,3 +8,14 @@ class SpotkeeperError(Exception):
     def transient(self) -> bool:
         """Whether the same request may succeed in a moment."""
         return False
+
+    @property
+    def refused(self) -> bool:
+        """Whether the request is known to have changed nothing."""
+        return False
+
+
+class LeaseHeld(SpotkeeperError):
+    def __init__(self, pool: str, until: float) -> None:
+        super().__init__(f"another function is working on {pool}")
+        self.until = until

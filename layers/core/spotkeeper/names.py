@@ -19,3 +19,6 @@ PROGRESS_ANNOTATION = PREFIX + "drain-progress"
 # The Kubernetes group of the functions' access entries, and the secret that holds a kubeconfig.
 KUBERNETES_GROUP = "spotkeeper"
 KUBECONFIG_SECRET = "spotkeeper/kubeconfig/{cluster}"
+
+# The Leases of the two executions of the drain function that serve a cluster.
+LEADER_LEASE, STANDBY_LEASE = "spotkeeper-seat-0", "spotkeeper-seat-1"

@@ -1,13 +1,15 @@
 """The base of all values, and the words that both machines and pods need."""
 
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
-from typing import Any, Self, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
@@ -20,6 +22,7 @@ class Value:
     __pydantic_config__ = ConfigDict(serialize_by_alias=True)
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
@@ -40,9 +43,21 @@ class Value:
         return _adapter(self.__class__).dump_json(self, **options).decode()
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def without(entries: Mapping[str, T], *keys: str) -> dict[str, T]:
+    return {key: value for key, value in entries.items() if key not in keys}
+
+
+def batches(items: Sequence[T], size: int) -> Iterator[list[T]]:
+    return (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The first few, so that a message stays readable in a large cluster."""
+    listed = list(dict.fromkeys(names))
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 class Parsed(BaseModel):

@@ -9,10 +9,11 @@ import pkgutil
 from pydantic import BaseModel
 
 from spotkeeper import drain, nodes
-from spotkeeper.aws import session
+from spotkeeper.aws.services import ServiceName
+from spotkeeper.aws.session import from_environment
 
 # By service, the tries and read timeouts that the product asks for. One that is missing is merely made late.
-_CLIENTS = {
+_CLIENTS: dict[ServiceName, list[tuple[int, int]]] = {
     "autoscaling": [(1, 0), (3, 0), (1, 10)],
     "dynamodb": [(2, 0)],
     "ec2": [(1, 0), (3, 0), (1, 15)],
@@ -29,9 +30,9 @@ def warm() -> None:
     _build(BaseModel)
     for service, variants in _CLIENTS.items():
         for tries, read_seconds in variants:
-            client = session.client(service, tries, read_seconds)
+            client = from_environment().client(service, tries, read_seconds)
             client.can_paginate(next(iter(client.meta.method_to_api_mapping)))  # loads the paginators
-    session.client("sts")
+    from_environment().client("sts")
 
 
 def _build(base: type[BaseModel]) -> None:

@@ -1,16 +1,17 @@
-"""The question that `advise` answers, and its answer."""
+"""What `advise` is asked, and its answer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spotkeeper.advise.history import Offering
 from spotkeeper.advise.mix import ZONES, Mix, extend
 from spotkeeper.advise.ranking import Wanted
+from spotkeeper.values import some
 
 
 @dataclass(frozen=True)
-class Question:
+class AdviceRequest:
     wanted: Wanted = field(default_factory=Wanted)
     region: str | None = None
     profile: str | None = None
@@ -25,7 +26,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Group:
+class RatedGroup:
     """What an existing group may launch."""
 
     name: str
@@ -36,7 +37,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Rating:
-    group: Group
+    group: RatedGroup
     mix: Mix | None
     add_types: list[str]
     add_zones: list[str]
@@ -55,25 +56,20 @@ class Advice:
     notes: list[str]
 
 
-def listing(names: Iterable[str], most: int = 5) -> str:
-    ordered = sorted(names)
-    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
-
-
-def rate(group: Group, offerings: Sequence[Offering], wanted: Wanted) -> tuple[Rating, Mix | None]:
+def rate(group: RatedGroup, offerings: Sequence[Offering], wanted: Wanted) -> tuple[Rating, Mix | None]:
     """The group as it is, and as it would be with what it should add."""
     own = [offering for offering in offerings if offering.spec.name in group.types and offering.price]
     pools = [offering for offering in own if offering.zone in group.zones]
     priced = {pool.spec.name for pool in pools}
     unpriced = set(group.types) - priced
-    problems = [f"no spot price in the group's zones for {listing(unpriced)}"] if unpriced else []
+    problems = [f"no spot price in the group's zones for {some(sorted(unpriced))}"] if unpriced else []
     if not pools:
         return Rating(group, None, [], [], problems), None
     mix = Mix(tuple(sorted(pools, key=lambda pool: (group.types.index(pool.spec.name), pool.zone))))
     model = mix.smallest
     if unlike := [spec.name for spec in mix.specs if spec.vcpus and not spec.can_replace(model)]:
         problems.append(
-            f"not the shape of {model.name} ({model.shape}): {listing(unlike)}; "
+            f"not the shape of {model.name} ({model.shape}): {some(sorted(unlike))}; "
             "cluster-autoscaler assumes that a group's nodes are alike"
         )
     candidates = [offering for offering in offerings if wanted.admits_family(offering.spec)]

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from datetime import UTC, datetime
 
 import yaml
@@ -48,9 +49,7 @@ def _offering(offering: Offering, cutoff: float) -> Json:
     }
 
 
-def _mix(mix: Mix | None) -> Json | None:
-    if mix is None:
-        return None
+def _mix(mix: Mix) -> Json:
     return {
         "instance_types": mix.types,
         "zones": mix.zones,
@@ -66,12 +65,10 @@ def _mix(mix: Mix | None) -> Json | None:
     }
 
 
-def _rating(rating: Rating | None) -> Json | None:
-    if rating is None:
-        return None
+def _rating(rating: Rating) -> Json:
     return {
         "name": rating.group.name,
-        "mix": _mix(rating.mix),
+        "mix": rating.mix and _mix(rating.mix),
         "add_instance_types": rating.add_types,
         "add_zones": rating.add_zones,
         "problems": rating.problems,
@@ -86,8 +83,8 @@ def as_json(advice: Advice, limit: int, cutoff: float) -> str:
         "matched": len(advice.offerings),
         "offerings": [_offering(offering, cutoff) for offering in advice.offerings[:limit]],
         "unpriced": advice.unpriced,
-        "mix": _mix(advice.mix),
-        "group": _rating(advice.rating),
+        "mix": advice.mix and _mix(advice.mix),
+        "group": advice.rating and _rating(advice.rating),
         "notes": advice.notes,
     }
     return json.dumps(document, indent=2) + "\n"
@@ -124,11 +121,8 @@ def as_tags(advice: Advice) -> str:
         PREFIX + "instance-types": ",".join(_types(advice)),
         PREFIX + "max-spot-price": f"{_needed(advice).price_cap:.4f}",
     }
-    owner = (
-        {"ResourceId": advice.rating.group.name, "ResourceType": "auto-scaling-group"}
-        if advice.rating
-        else {}
-    )
+    rating = advice.rating
+    owner = {"ResourceId": rating.group.name, "ResourceType": "auto-scaling-group"} if rating else {}
     tags = [owner | {"Key": key, "Value": value, "PropagateAtLaunch": False} for key, value in values.items()]
     return json.dumps(tags, indent=2) + "\n"
 
@@ -136,11 +130,11 @@ def as_tags(advice: Advice) -> str:
 def as_spot_pool(advice: Advice) -> str:
     group = advice.rating.group.name if advice.rating else PLACEHOLDER
     # A group's name may hold characters that an object's may not.
-    words = "".join(c if c.isascii() and c.isalnum() else " " for c in group.lower()).split()
+    name = re.sub(r"[^a-z0-9]+", "-", group.lower()).strip("-")[:253].strip("-")
     document = {
         "apiVersion": PREFIX + "v1alpha1",
         "kind": "SpotPool",
-        "metadata": {"name": "-".join(words)[:253].strip("-") or "pool"},
+        "metadata": {"name": name or "pool"},
         "spec": {"group": group, "instanceTypes": _types(advice), "maxSpotPrice": _needed(advice).price_cap},
     }
     hint = "" if advice.rating else f"# Put the name of your Auto Scaling group in place of {PLACEHOLDER}.\n"

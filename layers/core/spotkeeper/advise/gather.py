@@ -2,97 +2,105 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
-from rich.progress import Progress
+from rich.console import Console
 
 from spotkeeper.advise import readers
-from spotkeeper.advise.advice import Advice, Group, Question, listing, rate
-from spotkeeper.advise.history import DAY, summarise
+from spotkeeper.advise.advice import Advice, AdviceRequest, RatedGroup, rate
+from spotkeeper.advise.history import summarise
 from spotkeeper.advise.mix import Mix, recommend
 from spotkeeper.advise.ranking import rank
 from spotkeeper.advise.sources import Source, load
 from spotkeeper.advise.specs import Spec, guessed
+from spotkeeper.aws.prices import DAY
 from spotkeeper.errors import SpotkeeperError
+from spotkeeper.values import some
 
 if TYPE_CHECKING:
     from spotkeeper.advise.live import Live
 
+T = TypeVar("T")
 ADVISOR_URL = "https://spot-bid-advisor.s3.amazonaws.com/spot-advisor-data.json"
 NODES = 10
 STALE_DAYS = 30
 
 
-def advise(question: Question, progress: Progress) -> Advice:
-    if question.prices and not question.group:
-        return Inquiry(question, None).answer()
+def advise(request: AdviceRequest) -> Advice:
+    if request.prices and not request.group:
+        return Inquiry(request, None).answer()
     # Imported here because boto3 takes longer to load than a small file takes to rank.
     from spotkeeper.advise.live import Live
-    from spotkeeper.aws.market import SpotMarket
 
-    market = SpotMarket(question.region, question.profile)
-    with progress, closing(Live(market, progress, question.refresh)) as live:
-        return Inquiry(replace(question, region=market.region), live).answer()
+    with (
+        Console(stderr=True).status("reading from AWS"),
+        closing(Live(request.region, request.profile, request.refresh)) as live,
+    ):
+        return Inquiry(replace(request, region=live.aws.region), live).answer()
 
 
 class Inquiry:
     """A file always takes the place of the matching call to AWS."""
 
-    def __init__(self, question: Question, live: "Live | None") -> None:
-        self.question = question
+    def __init__(self, request: AdviceRequest, live: "Live | None") -> None:
+        self.request = request
         self.live = live
-        self.region = question.region
+        self.region = request.region
         self.notes: list[str] = []
-        self.on_demand_file = load(question.on_demand) if question.on_demand else None
-        self.interruptions_file = load(question.interruptions) if question.interruptions else None
+        self.on_demand_file = load(request.on_demand) if request.on_demand else None
+        self.interruptions_file = load(request.interruptions) if request.interruptions else None
 
     def answer(self) -> Advice:
-        question, live, wanted = self.question, self.live, self.question.wanted
-        group = live.group(question.group, wanted.architecture) if live and question.group else None
+        request, live, wanted = self.request, self.live, self.request.wanted
+        group = live.group(request.group, wanted.architecture) if live and request.group else None
         price_list = live.on_demand() if live and not self.on_demand_file else None
         specs = self._specs()
-        if live and not question.prices:
-            records, until = live.prices(self._worth_pricing(specs, group), question.days), time.time()
+        if live and not request.prices:
+            records, until = live.prices(self._worth_pricing(specs, group), request.days), time.time()
         else:
             records, until = self._filed_prices()
-        on_demand = self._filed_on_demand()
+        on_demand = self._for_region(self.on_demand_file, readers.on_demand)
         if price_list:
             try:
                 on_demand = price_list.result()
             except SpotkeeperError as error:
                 self.notes.append(f"Discounts are unknown: {error}")
+        bands = self._for_region(self.interruptions_file, readers.interruptions)
+        if not (request.interruptions or request.prices):
+            self.notes.append(f"For interruption rates, add --interruptions {ADVISOR_URL}")
 
         names = records["instance_type"].unique().to_list()
         known = self._complete(specs, names)
-        offerings = summarise(records, until, question.days, known, on_demand, self._bands())
+        offerings = summarise(records, until, request.days, known, on_demand, bands)
         ranked = rank(offering for offering in offerings if wanted.admits(offering.spec))
         if not ranked and not group:
             raise SpotkeeperError(
                 f"none of the {len(names)} priced types passes the filters ({wanted}); see --help"
             )
         if unsized := {offering.spec.name for offering in ranked if offering.spec.vcpus is None}:
-            self.notes.append(f"Ranked last, as their size is unknown: {listing(unsized)}.")
+            self.notes.append(f"Ranked last, as their size is unknown: {some(sorted(unsized))}.")
         priced = {offering.spec.name for offering in offerings if offering.price}
         unpriced = sorted(name for name, spec in known.items() if name not in priced and wanted.admits(spec))
         if unpriced:
-            self.notes.append(f"No spot price is known for {listing(unpriced)}.")
+            self.notes.append(f"No spot price is known for {some(unpriced)}.")
 
         rating, mix = rate(group, offerings, wanted) if group else (None, recommend(ranked))
-        nodes = question.nodes or (group and group.size) or NODES
+        nodes = request.nodes or (group and group.size) or NODES
         if rating:
             rating = replace(rating, mix=self._scored(rating.mix, nodes))
         mix = self._scored(mix, nodes)
         notes = list(dict.fromkeys(self.notes))
-        return Advice(self.region, until, question.days, ranked, unpriced, mix, rating, notes)
+        return Advice(self.region, until, request.days, ranked, unpriced, mix, rating, notes)
 
     def _specs(self) -> dict[str, Spec]:
-        if self.question.types:
-            return readers.specs(load(self.question.types))
+        if self.request.types:
+            return readers.specs(load(self.request.types))
         if self.live:
             return self.live.specs()
         found: dict[str, Spec] = {}
@@ -103,24 +111,21 @@ class Inquiry:
 
     def _complete(self, specs: Mapping[str, Spec], names: list[str]) -> dict[str, Spec]:
         missing = [name for name in names if name not in specs]
-        if self.question.types or self.live or not missing:
+        if self.request.types or self.live or not missing:
             return {**specs, **{name: Spec(name) for name in missing}}
         self.notes.append(
             f"Without --types, vCPUs are read from the name, and memory is unknown and not filtered, "
-            f"for {listing(missing)}."
+            f"for {some(sorted(missing))}."
         )
         return {**specs, **{name: guessed(name) for name in missing}}
 
-    def _worth_pricing(self, specs: Mapping[str, Spec], group: Group | None) -> set[str]:
+    def _worth_pricing(self, specs: Mapping[str, Spec], group: RatedGroup | None) -> set[str]:
         own = [specs[name] for name in group.types if name in specs] if group else []
-        return {
-            name
-            for name, spec in specs.items()
-            if self.question.wanted.admits(spec) or any(spec.can_replace(model) for model in own)
-        }
+        alike = {name for name, spec in specs.items() if any(map(spec.can_replace, own))}
+        return alike | {name for name, spec in specs.items() if self.request.wanted.admits(spec)}
 
     def _filed_prices(self) -> tuple[pl.DataFrame, float]:
-        records = pl.concat(readers.prices(load(path)) for path in self.question.prices)
+        records = pl.concat(readers.prices(load(path)) for path in self.request.prices)
         if others := records.height - records["linux"].sum():
             records = records.filter("linux")
             if records.is_empty():
@@ -143,9 +148,9 @@ class Inquiry:
     def _choose_region(self, counts: dict[str, int]) -> str:
         if self.region:
             if self.region not in counts:
-                raise SpotkeeperError(f"no price is for {self.region}; the files cover {listing(counts, 40)}")
+                raise SpotkeeperError(f"no price is for {self.region}; the files cover {some(counts, 40)}")
             return self.region
-        configured = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or ""
+        configured = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         region = configured if configured in counts else max(counts, key=counts.__getitem__)
         if len(counts) > 1:
             self.notes.append(
@@ -153,25 +158,15 @@ class Inquiry:
             )
         return region
 
-    def _filed_on_demand(self) -> dict[str, float]:
-        if not self.on_demand_file:
-            return {}
-        found = readers.on_demand(self.on_demand_file, self.region)
-        self._check_covers(self.on_demand_file, found)
+    def _for_region(
+        self, source: Source | None, read: Callable[[Source, str | None], dict[str, T]]
+    ) -> dict[str, T]:
+        found = read(source, self.region) if source else {}
+        if source and not found:
+            self.notes.append(
+                f"{Path(source.name).name} holds nothing for {self.region}, so it was not used."
+            )
         return found
-
-    def _bands(self) -> dict[str, int]:
-        if not self.interruptions_file:
-            if not self.question.prices:
-                self.notes.append(f"For interruption rates, add --interruptions {ADVISOR_URL}")
-            return {}
-        found = readers.interruptions(self.interruptions_file, self.region)
-        self._check_covers(self.interruptions_file, found)
-        return found
-
-    def _check_covers(self, source: Source, found: Mapping[str, object]) -> None:
-        if not found:
-            self.notes.append(f"{source.file_name} holds nothing for {self.region}, so it was not used.")
 
     def _scored(self, mix: Mix | None, nodes: int) -> Mix | None:
         if not (mix and self.live):

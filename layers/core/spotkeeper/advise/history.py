@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from spotkeeper.advise.specs import Spec
+from spotkeeper.aws.prices import DAY
 
-DAY = 86_400
 SPARKS = "▁▂▃▄▅▆▇█"
 SPARK_WIDTH = 10
 # A sparkline spans at least this share of the price, so that a ripple does not look like a swing.
@@ -70,7 +70,7 @@ def summarise(
     Volatility is the standard deviation over the mean: the same for a large type as for a small one.
     """
     start, pool = end - days * DAY, ["instance_type", "zone"]
-    price, held, began = pl.col("price"), pl.col("held"), pl.col("began")
+    name, price, held, began = map(pl.col, ("instance_type", "price", "held", "began"))
     same_pool = pl.all_horizontal(pl.col(key).shift(-1) == pl.col(key) for key in pool)
     until = pl.when(same_pool).then(pl.col("time").shift(-1)).otherwise(end).clip(start)
     mean = (price * held).sum() / held.sum()
@@ -86,7 +86,7 @@ def summarise(
         .filter((held > 0) | ~same_pool.fill_null(False))
         .group_by(pool)
         .agg(
-            pl.col("price", "savings", "placement", "band").last(),
+            pl.col("price", "stated_discount", "placement", "band").last(),
             peak=price.max(),
             volatility=pl.when(watched).then((spread.sqrt() / mean).round(6)),
             starts=(began - start) / (end - start),
@@ -94,20 +94,17 @@ def summarise(
         )
         .collect()
     )
-    pools = records.select(pool).unique().join(priced, on=pool, how="left")
+    pools = (
+        records.select(pool)
+        .unique()
+        .join(priced, on=pool, how="left")
+        .with_columns(
+            on_demand=name.replace_strict(on_demand, default=None, return_dtype=pl.Float64),
+            band=name.replace_strict(bands, default=pl.col("band"), return_dtype=pl.Int8),
+        )
+    )
     rows = pools.drop("starts", "prices").iter_rows(named=True)
     return [
-        Offering(
-            spec=specs[row["instance_type"]],
-            zone=row["zone"],
-            price=row["price"],
-            peak=row["peak"],
-            volatility=row["volatility"],
-            on_demand=on_demand.get(row["instance_type"]),
-            stated_discount=row["savings"],
-            band=bands.get(row["instance_type"], row["band"]),
-            placement=row["placement"],
-            steps=None if starts is None else (starts, prices),
-        )
+        Offering(specs[row.pop("instance_type")], **row, steps=None if starts is None else (starts, prices))
         for row, starts, prices in zip(rows, pools["starts"], pools["prices"], strict=True)
     ]

@@ -1,6 +1,5 @@
 """Choosing interchangeable types, and rating how well a set of them withstands interruptions."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ from statistics import fmean, median
 from spotkeeper.advise.history import Offering
 from spotkeeper.advise.readers import BANDS
 from spotkeeper.advise.specs import Spec
+from spotkeeper.kube.model.objects import grouped
 
 # Where each part of the strength is full. AWS advises ten types; the rest is judgement.
 TYPES, ZONES, POOLS = 10, 3, 30
@@ -69,14 +69,10 @@ class Mix:
 
     @cached_property
     def parts(self) -> list[Part]:
-        families, zones = len({spec.family for spec in self.specs}), len(self.zones)
-        pools = len(self.pools)
         return [
-            Part("families", 20, min(families / TYPES, 1), f"{families}; {TYPES} earn full marks"),
-            Part("zones", 10, min(zones / ZONES, 1), f"{zones}; {ZONES} earn full marks"),
-            Part(
-                "pools", 20, min(pools / POOLS, 1), f"{pools} pairs of type and zone; {POOLS} earn full marks"
-            ),
+            _counted("families", 20, len({spec.family for spec in self.specs}), TYPES),
+            _counted("zones", 10, len(self.zones), ZONES),
+            _counted("pools", 20, len(self.pools), POOLS, " pairs of type and zone"),
             Part("interruptions", 20, *self._interruptions()),
             Part("steadiness", 5, *self._steadiness()),
             Part("placement", 25, *self._placement()),
@@ -113,6 +109,10 @@ class Mix:
         return None, "unknown; it takes an AWS account"
 
 
+def _counted(name: str, weight: int, count: int, full: int, unit: str = "") -> Part:
+    return Part(name, weight, min(count / full, 1), f"{count}{unit}; {full} earn full marks")
+
+
 def _band(pool: Offering) -> int:
     return len(BANDS) - 1 if pool.band is None else pool.band
 
@@ -123,10 +123,7 @@ def _burden(pools: Sequence[Offering]) -> float:
 
 
 def _by_type(offerings: Iterable[Offering]) -> dict[Spec, list[Offering]]:
-    pools = defaultdict(list)
-    for offering in offerings:
-        if offering.price:
-            pools[offering.spec].append(offering)
+    pools = grouped((offering for offering in offerings if offering.price), lambda offering: offering.spec)
     return dict(sorted(pools.items(), key=lambda item: (_burden(item[1]), item[0].name)))
 
 
@@ -153,9 +150,5 @@ def recommend(offerings: Iterable[Offering]) -> Mix | None:
 def extend(mix: Mix, offerings: Iterable[Offering]) -> Mix:
     """The mix with the best types that can stand in for its smallest."""
     model = mix.smallest
-    others = [
-        offering
-        for offering in offerings
-        if offering.spec not in mix.specs and (offering.spec.current or not model.current)
-    ]
+    others = [o for o in offerings if o.spec not in mix.specs and (o.spec.current or not model.current)]
     return _grow(mix.specs, model, _by_type([*mix.pools, *others]))

@@ -1,213 +1,163 @@
-"""A user's file as a table of text cells, whether it was saved as JSON, JSON Lines or CSV."""
+"""A user's file as a sheet of text cells, whether it was saved as JSON, JSON Lines or CSV."""
 
 import csv
-import gzip
 import io
 import json
 import re
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import polars as pl
 import urllib3
+from xopen import xopen
 
-from spotkeeper.errors import SpotkeeperError
+from spotkeeper.advise.cells import BadInput, Sheet
+from spotkeeper.kube.model.objects import grouped
+from spotkeeper.values import Json, batches
 
 MAX_BYTES = 1 << 30
 # Records become Python objects this many at a time, so that a million never exist at once.
 BATCH = 20_000
 HEADER_LINES = 50
+SURPLUS = "cell_after_the_last_column"
+MISTYPED = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 # For each column that we read, the headings that it goes by, in lower case and without punctuation.
 Columns = Mapping[str, Sequence[str]]
-
-
-class BadInput(SpotkeeperError):
-    def __init__(self, source: str, problem: str) -> None:
-        super().__init__(f"{source}: {problem}")
-
-
-@dataclass(frozen=True)
-class Table:
-    """Stripped text cells, empty ones null. The column `at` numbers each line or record."""
-
-    name: str
-    unit: str
-    cells: pl.DataFrame
-
-    def refuse(self, bad: pl.Expr | pl.Series, column: str, expected: str) -> None:
-        """Stop at the first row for which `bad` holds."""
-        for at, value in self.cells.filter(bad).select("at", column).head(1).iter_rows():
-            shown = "empty" if value is None else repr(value[:60])
-            label = column.replace("_", " ")
-            raise BadInput(self.name, f"{self.unit} {at}: the {label} is {shown}; expected {expected}")
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    data: bytes  # UTF-8
-
-    @property
-    def file_name(self) -> str:
-        return Path(self.name).name
+    text: str
 
     @property
     def is_json(self) -> bool:
         return self.name.lower().endswith(".json") or bool(
-            re.match(rb'\s*(\{\s*["}]|\[\s*[]\[{"])', self.data)
+            re.match(r'\s*(\{\s*["}]|\[\s*[]\[{"])', self.text)
         )
 
-    def json(self) -> Any:
+    @contextmanager
+    def expecting(self, what: str) -> Iterator[None]:
+        """Blames the file for a parser's error, and for a missing or mistyped field."""
         try:
-            return msgspec.json.decode(self.data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise BadInput(self.name, str(error)) from error
+            yield
+        except (*MISTYPED, RecursionError, csv.Error, pl.exceptions.PolarsError) as error:
+            cause = f"no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
+            raise BadInput(self.name, f"expected {what}: {cause}") from error
 
-    def table(self, columns: Columns, required: Sequence[str], wrapper: str = "") -> Table:
+    def sheet(self, columns: Columns, required: Sequence[str], wrapper: str | None = None) -> Sheet:
         """`wrapper` is the key under which the AWS CLI lists the records."""
-        try:
+        with self.expecting("records as JSON or CSV"):
             if self.is_json:
                 return from_records(self.name, self._batches(wrapper), columns, required)
             return self._csv(columns, required)
-        except (msgspec.DecodeError, UnicodeError, RecursionError, csv.Error) as error:
-            raise BadInput(self.name, str(error)) from error
-        except pl.exceptions.PolarsError as error:
-            raise BadInput(self.name, f"not valid CSV: {str(error).splitlines()[0][:200]}") from error
 
-    def _batches(self, wrapper: str) -> Iterable[list[dict[str, Any]]]:
-        documents = msgspec.json.Decoder(msgspec.Raw).decode_lines(self.data)
-        if re.match(rb"\s*\[", self.data):
-            records = [
-                each for page in documents for each in msgspec.json.decode(page, type=list[msgspec.Raw])
-            ]
-        elif wrapper and f'"{wrapper}"'.encode() in self.data:
+    def _batches(self, wrapper: str | None) -> Iterator[list[Json]]:
+        if re.match(r"\s*\[", self.text):
+            pages = msgspec.json.Decoder(list[msgspec.Raw]).decode_lines(self.text)
+        elif wrapper and f'"{wrapper}"' in self.text:
             page = msgspec.defstruct("Page", [(wrapper, list[msgspec.Raw])])
-            pages = (msgspec.json.decode(document, type=page) for document in documents)
-            records = [record for each in pages for record in getattr(each, wrapper)]
+            pages = [getattr(each, wrapper) for each in msgspec.json.Decoder(page).decode_lines(self.text)]
         else:
-            records = documents
-        decoder = msgspec.json.Decoder(dict[str, Any])
-        for start in range(0, len(records), BATCH):
-            yield [decoder.decode(record) for record in records[start : start + BATCH]]
+            pages = [msgspec.json.Decoder(msgspec.Raw).decode_lines(self.text)]
+        for batch in batches([record for each in pages for record in each], BATCH):
+            yield msgspec.json.Decoder(Json).decode_lines(b"\n".join(batch))
 
-    def _csv(self, columns: Columns, required: Sequence[str]) -> Table:
-        stream = io.BytesIO(re.sub(rb"\r(?!\n)", b"\n", self.data))
-        closest: dict[str, str] = {}
-        # Spreadsheets put titles above the header and choose their own separator.
-        for number, line in enumerate(islice(stream, HEADER_LINES), 1):
-            for separator in ",;\t|":
-                text = line[:10_000].decode(errors="replace").strip("\r\n")
-                headings = next(csv.reader([text], delimiter=separator), [])
-                found = _match(self.name, headings, columns)
-                closest = max(closest, found, key=len)
-                if found.keys() >= set(required):
-                    body = stream.read()
-                    return _read_rows(self.name, body, separator, headings, found, number + 1, columns)
-        raise _missing(self.name, closest, columns, required)
-
-
-def _read_rows(
-    name: str,
-    body: bytes,
-    separator: str,
-    headings: list[str],
-    found: dict[str, str],
-    first_line: int,
-    columns: Columns,
-) -> Table:
-    # One column more than the header has: an unquoted `0,16` would otherwise be read as a price of 0.
-    names = [str(index) for index in range(len(headings))] + ["surplus"]
-    cells = pl.read_csv(
-        separator.join(names).encode() + b"\n" + body,
-        separator=separator,
-        infer_schema=False,
-        truncate_ragged_lines=True,
-        encoding="utf8-lossy",
-    ).select("surplus", **{column: pl.col(str(headings.index(key))) for column, key in found.items()})
-    cells = _tidy(cells, first_line, columns)
-    # Files that were joined with `cat` repeat their header.
-    repeated = pl.all_horizontal(pl.col(column).eq_missing(key.strip()) for column, key in found.items())
-    table = Table(name, "line", cells.filter(~repeated).rename({"surplus": "cell_after_the_last_column"}))
-    table.refuse(pl.col("cell_after_the_last_column").is_not_null(), "cell_after_the_last_column", "none")
-    if table.cells.is_empty():
-        raise BadInput(name, "it holds no records")
-    return table
+    def _csv(self, columns: Columns, required: Sequence[str]) -> Sheet:
+        text = self.text.replace("\r\n", "\n").replace("\r", "\n")
+        # Titles above the header mislead a sniffer, so the header is the first line with all that we need.
+        splits = (
+            (number, separator, next(csv.reader([line[:10_000]], delimiter=separator)))
+            for number, line in enumerate(text[:500_000].split("\n")[:HEADER_LINES], 1)
+            for separator in ",;\t|"
+        )
+        number, separator, headings = max(splits, key=lambda s: len(_found(s[2], columns).keys() & required))
+        found = _match(self.name, headings, columns, required)
+        # One column more than the header has: an unquoted `0,16` would otherwise be read as a price of 0.
+        cells = pl.read_csv(
+            text.encode(),
+            separator=separator,
+            skip_lines=number,
+            has_header=False,
+            schema=dict.fromkeys([*map(str, range(len(headings))), SURPLUS], pl.String),
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+        ).select(SURPLUS, **{column: pl.nth(headings.index(key)) for column, key in found.items()})
+        # Files that were joined with `cat` repeat their header.
+        repeated = pl.all_horizontal(pl.col(column).eq_missing(key.strip()) for column, key in found.items())
+        sheet = _sheet(self.name, "line", _tidy(cells, number + 1, columns).filter(~repeated))
+        sheet.refuse(pl.col(SURPLUS).is_not_null(), SURPLUS, "none")
+        return sheet
 
 
 def from_records(
-    name: str, batches: Iterable[Sequence[Mapping[str, Any]]], columns: Columns, required: Sequence[str]
-) -> Table:
-    frames = []
+    name: str, batches: Iterable[list[Json]], columns: Columns, required: Sequence[str]
+) -> Sheet:
+    frames = [pl.DataFrame(schema=dict.fromkeys(required, pl.String))]
     for batch in filter(None, batches):
-        found = _match(name, sorted(set().union(*batch)), columns)
-        if not found.keys() >= set(required):
-            raise _missing(name, found, columns, required)
-        frames.append(
-            pl.DataFrame(
-                pl.Series(column, [_text(record.get(key)) for record in batch], dtype=pl.String)
-                for column, key in found.items()
-            )
-        )
-    if not frames:
-        raise BadInput(name, "it holds no records")
-    return Table(name, "record", _tidy(pl.concat(frames, how="diagonal"), 1, columns))
+        found = _match(name, sorted(set().union(*batch)), columns, required)
+        texts = {column: [_text(record.get(key)) for record in batch] for column, key in found.items()}
+        frames.append(pl.DataFrame(texts, dict.fromkeys(found, pl.String)))
+    return _sheet(name, "record", _tidy(pl.concat(frames, how="diagonal"), 1, columns))
 
 
 def _text(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else str(value)
+    return None if value is None else str(value)
+
+
+def _sheet(name: str, unit: str, cells: pl.DataFrame) -> Sheet:
+    if cells.is_empty():
+        raise BadInput(name, "it holds no records")
+    return Sheet(name, unit, cells)
 
 
 def _tidy(cells: pl.DataFrame, first: int, columns: Columns) -> pl.DataFrame:
-    stripped = pl.all().str.strip_chars()
     return (
-        cells.select(pl.when(stripped != "").then(stripped))
+        cells.select(pl.all().str.strip_chars().replace("", None))
         .with_row_index("at", first)
         .filter(pl.any_horizontal(pl.exclude("at").is_not_null()))
         .with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in cells)
     )
 
 
-def _match(name: str, headings: Sequence[str], columns: Columns) -> dict[str, str]:
-    plain = [re.sub(r"[^a-z0-9]", "", heading.lower()) for heading in headings]
-    found = {}
-    for column, aliases in columns.items():
-        if alias := next((alias for alias in aliases if alias in plain), None):
-            found[column] = headings[plain.index(alias)]
-            if plain.count(alias) > 1:
-                raise BadInput(name, f"two columns are called {found[column]!r}; keep one")
-    return found
+def _found(headings: list[str], columns: Columns) -> dict[str, list[str]]:
+    """For each column that is there, the headings that spell the first of its names."""
+    plain = grouped(headings, lambda heading: re.sub(r"[^a-z0-9]", "", heading.lower()))
+    return {column: plain[name] for column in columns for name in reversed(columns[column]) if name in plain}
 
 
-def _missing(name: str, found: Mapping[str, str], columns: Columns, required: Sequence[str]) -> BadInput:
-    wanted = [f"{column} (such as {columns[column][0]})" for column in required if column not in found]
-    return BadInput(name, f"found no column or field for {', '.join(wanted).replace('_', ' ')}")
+def _match(name: str, headings: list[str], columns: Columns, required: Sequence[str]) -> dict[str, str]:
+    found = _found(headings, columns)
+    if twice := [each[0] for each in found.values() if len(each) > 1]:
+        raise BadInput(name, f"two columns are called {twice[0]!r}; keep one")
+    if missing := [f"{column} (such as {columns[column][0]})" for column in required if column not in found]:
+        raise BadInput(name, f"found no column or field for {', '.join(missing).replace('_', ' ')}")
+    return {column: heading for column, [heading] in found.items()}
 
 
-def load(place: str | Path) -> Source:
-    """A file or, given as text that starts with http, a URL. Either may be gzipped."""
+def load(place: str | Path, max_bytes: int = MAX_BYTES) -> Source:
+    """A file or, given as text that starts with http, a URL. Either may be compressed."""
     name = str(place)
     try:
-        with _open(place) as stream:
-            data = stream.read(MAX_BYTES + 1)
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error, urllib3.exceptions.HTTPError) as error:
+        # As bytes with no name, or xopen would trust the suffix of a file that a browser has unpacked.
+        with _open(place) as raw, xopen(io.BytesIO(raw.read(max_bytes + 1)), "rb", threads=0) as stream:
+            data = stream.read(max_bytes + 1)
+    except Exception as error:  # the network and each decompressor have errors of their own
         raise BadInput(name, f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    if len(data) > MAX_BYTES:
-        raise BadInput(name, f"it holds more than {MAX_BYTES >> 20} MiB; split it by region or by date")
+    if len(data) > max_bytes:
+        raise BadInput(name, f"it holds more than {max_bytes >> 20} MiB; split it by region or by date")
     if data.startswith(b"PK\x03\x04"):
         raise BadInput(name, "it is a workbook or a zip archive; save it as CSV")
     # PowerShell redirects into UTF-16, and Excel starts with a byte order mark.
-    if (encoding := json.detect_encoding(data)) != "utf-8":
-        data = data.decode(encoding, errors="replace").encode()
-    if not data or data.isspace():
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if not text or text.isspace():
         raise BadInput(name, "it is empty")
-    return Source(name, data)
+    return Source(name, text)
 
 
 def _open(place: str | Path) -> io.IOBase:
@@ -215,5 +165,5 @@ def _open(place: str | Path) -> io.IOBase:
         return Path(place).open("rb")
     response = urllib3.request("GET", place, timeout=10, retries=2, preload_content=False)
     if response.status != 200:
-        raise BadInput(place, f"the server answered {response.status}")
+        raise OSError(f"the server answered {response.status}")
     return response

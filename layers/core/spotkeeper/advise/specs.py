@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+ARCHITECTURES = {
+    **dict.fromkeys(("x86_64", "x86-64", "x86", "amd64"), "x86_64"),
+    **dict.fromkeys(("arm64", "arm", "aarch64"), "arm64"),
+}
 GPU_SERIES = {"g", "gr", "p"}
 ACCELERATED_SERIES = GPU_SERIES | {"dl", "f", "inf", "trn", "vt"}
 # Types within this factor in memory count as one shape, so that c4 (7.5 GiB) can join c5 (8 GiB).

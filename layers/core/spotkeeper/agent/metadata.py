@@ -21,7 +21,7 @@ class MetadataError(SpotkeeperError):
 
 
 @dataclass(frozen=True)
-class Provider:
+class MetadataEndpoint:
     url: str
     path: str
     token_header: str | None = None  # where the service wants a session token
@@ -31,18 +31,18 @@ class Provider:
 
 PROVIDERS = {
     # Unlike `termination-time`, `instance-action` also announces a stop or a hibernation.
-    "aws": Provider(
+    "aws": MetadataEndpoint(
         "http://169.254.169.254",
         "/latest/meta-data/spot/instance-action",
         token_header="X-aws-ec2-metadata-token",
         time_in=lambda reply: json.loads(reply)["time"],
     ),
-    "alibaba": Provider(
+    "alibaba": MetadataEndpoint(
         "http://100.100.100.200",
         "/latest/meta-data/instance/spot/termination-time",
         token_header="X-aliyun-ecs-metadata-token",
     ),
-    "tencent": Provider(
+    "tencent": MetadataEndpoint(
         "http://metadata.tencentyun.com",
         "/latest/meta-data/spot/termination-time",
         zone=timezone(timedelta(hours=8)),
@@ -51,9 +51,8 @@ PROVIDERS = {
 
 
 class Metadata:
-    def __init__(self, provider: Provider, url: str) -> None:
-        self._provider = provider
-        self._url = url.rstrip("/")
+    def __init__(self, provider: MetadataEndpoint, url: str) -> None:
+        self._provider, self._url = provider, url.rstrip("/")
         self._pool = urllib3.PoolManager(timeout=TIMEOUT_SECONDS, retries=False)  # nor redirects
         self._token = ""
         self._renew_at = 0.0
@@ -85,10 +84,9 @@ class Metadata:
         return {header: self._token}
 
     def _ask(self, method: str, path: str, headers: dict[str, str]) -> tuple[int, str]:
+        url = self._url + path
         try:
-            with self._pool.request(
-                method, self._url + path, headers=headers, preload_content=False
-            ) as reply:
+            with self._pool.request(method, url, headers=headers, preload_content=False) as reply:
                 return reply.status, reply.read(LONGEST_REPLY).decode("ascii", errors="replace")
         except urllib3.exceptions.HTTPError as error:
             raise MetadataError(f"cannot reach the metadata service at {self._url}: {error}") from error

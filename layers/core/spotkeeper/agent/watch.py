@@ -6,8 +6,8 @@ import time
 from spotkeeper.agent.metadata import Metadata
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.controller.loop import DrainController
-from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, EventKind, Origin
-from spotkeeper.drain.run import Report, existing_node
+from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, EventKind, Origin, Reporter
+from spotkeeper.drain.run import existing_node
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api
 
@@ -18,7 +18,7 @@ SAME_ERROR_SECONDS = 60
 
 
 class Agent:
-    def __init__(self, api: Api, node: str, metadata: Metadata, report: Report, grace: int | None = None):
+    def __init__(self, api: Api, node: str, metadata: Metadata, report: Reporter, grace: int | None = None):
         self._api, self._node, self._metadata, self._report, self._grace = api, node, metadata, report, grace
         self._handled: float | None = None
         self._may_be_marked = True
@@ -37,32 +37,32 @@ class Agent:
     def _look(self, stop: threading.Event) -> None:
         deadline = self._metadata.deadline()
         if deadline is None or deadline < time.time() - STALE_SECONDS:
-            self._lift_old_order()
+            self._lift_old_request()
         elif deadline != self._handled:
             self._drain(deadline, stop)
             self._handled = deadline
 
     def _drain(self, deadline: float, stop: threading.Event) -> None:
-        order = DrainRequest(
+        request = DrainRequest(
             cause="spot interruption", origin=Origin.AGENT, deadline=deadline, grace_seconds=self._grace
         )
         self._may_be_marked = True
-        marks.mark(self._api, existing_node(self._api, self._node), order)
+        marks.mark(self._api, existing_node(self._api, self._node), request, time.time())
         self._tell(EventKind.CORDONED, f"the machine goes in {max(0, deadline - time.time()):.0f} s")
         # It goes on after the node is empty, for late pods, but does not take the lease to its grave.
         end = max(deadline - 1, time.time() + SHORTEST_DRAIN_SECONDS)
-        with DrainController(self._api, self._report, own={self._node}) as engine:
+        with DrainController(self._api, self._report, own={self._node}) as controller:
             while time.time() < end and not stop.is_set():
-                engine.turn()
+                controller.turn()
 
-    def _lift_old_order(self) -> None:
+    def _lift_old_request(self) -> None:
         """A machine that was stopped or hibernated comes back as the same, still cordoned node."""
         if not self._may_be_marked:
             return
         node = existing_node(self._api, self._node)
-        order = marks.request_of(node)
-        if order and order.origin is Origin.AGENT:
-            if time.time() < (order.deadline or 0):
+        request = marks.request_of(node)
+        if request and request.origin is Origin.AGENT:
+            if time.time() < (request.deadline or 0):
                 return
             if marks.conclude(self._api, node, None):
                 self._tell(EventKind.REFUSED, "the machine has outlived its notice, so the drain is undone")

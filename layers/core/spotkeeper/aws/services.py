@@ -2,17 +2,6 @@
 
 from typing import Literal
 
-FunctionService = Literal[
-    "autoscaling",
-    "dynamodb",
-    "ec2",
-    "eks",
-    "elbv2",
-    "events",
-    "lambda",
-    "pricing",
-    "secretsmanager",
-    "sns",
-    "sts",
-]
-Service = FunctionService | Literal["cloudformation", "iam", "kms", "sqs"]
+_Machines = Literal["autoscaling", "ec2", "eks", "elbv2", "pricing"]
+FunctionServiceName = Literal[_Machines, "dynamodb", "events", "lambda", "secretsmanager", "sns", "sts"]
+ServiceName = Literal[FunctionServiceName, "cloudformation", "iam", "kms", "sqs"]

@@ -11,7 +11,7 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from spotkeeper.aws.services import Service
+from spotkeeper.aws.services import ServiceName
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.values import Json
 
@@ -81,12 +81,19 @@ class Aws:
     def region(self) -> str:
         return str(self.session.get_config_variable("region") or "")
 
-    def client(self, service: Service, tries: int = 0, read_seconds: float = 0, region: str = "") -> Any:
+    def client(self, service: ServiceName, tries: int = 0, read_seconds: float = 0, region: str = "") -> Any:
         read_seconds = read_seconds or self._read_seconds or READ_SECONDS.get(service, 4)
         return self._client(service, tries or self._tries, read_seconds, region or None)
 
     def call(
-        self, service: Service, operation: str, /, *, tries: int = 0, read_seconds: float = 0, **request: Any
+        self,
+        service: ServiceName,
+        operation: str,
+        /,
+        *,
+        tries: int = 0,
+        read_seconds: float = 0,
+        **request: Any,
     ) -> Json:
         """Give a call that is not safe to repeat one try: then a refusal proves that it changed nothing."""
         with translated(service, operation):
@@ -95,7 +102,7 @@ class Aws:
 
     def pages(
         self,
-        service: Service,
+        service: ServiceName,
         operation: str,
         key: str,
         /,
@@ -108,7 +115,9 @@ class Aws:
             for page in self.client(service, tries, 0, region).get_paginator(operation).paginate(**request):
                 yield from page.get(key, [])
 
-    def _create_client(self, service: Service, tries: int, read_seconds: float, region: str | None) -> Any:
+    def _create_client(
+        self, service: ServiceName, tries: int, read_seconds: float, region: str | None
+    ) -> Any:
         config = Config(
             connect_timeout=5 if self._read_seconds else 1.5,
             read_timeout=read_seconds,
@@ -117,6 +126,12 @@ class Aws:
         )
         with self._creating:
             return self.session.create_client(service, region, config=config)
+
+
+@cache
+def from_environment() -> Aws:
+    """A function's own, kept with its clients from one invocation to the next."""
+    return Aws()
 
 
 @contextmanager
@@ -131,33 +146,3 @@ def translated(service: str, operation: str) -> Iterator[None]:
         raise AwsError(f"{name}: {code}: {message}", code, status, reply) from error
     except BotoCoreError as error:
         raise AwsError(f"{name}: {error}") from error
-
-
-def batches(items: list[str], size: int) -> Iterator[list[str]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-# TRANSITIONAL: every caller is being changed to take an `Aws`.
-@cache
-def default() -> Aws:
-    return Aws()
-
-
-def session() -> botocore.session.Session:
-    return default().session
-
-
-def client(service: Any, tries: int = 3, read_seconds: float = 0, region: str | None = None) -> Any:
-    return default().client(service, tries, read_seconds, region or "")
-
-
-def forget() -> None:
-    default.cache_clear()
-
-
-def call(service: Any, operation: str, /, **request: Any) -> Json:
-    return default().call(service, operation, **request)
-
-
-def pages(service: Any, operation: str, key: str, /, **request: Any) -> Iterator[Json]:
-    return default().pages(service, operation, key, **request)

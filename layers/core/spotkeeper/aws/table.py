@@ -34,7 +34,7 @@ class Table:
 
     def query(self, pk: str, prefix: str = "") -> Iterator[Json]:
         condition = "pk = :pk AND begins_with(sk, :prefix)" if prefix else "pk = :pk"
-        request = {"TableName": self.name, "KeyConditionExpression": condition, "ConsistentRead": True}
+        request: Json = {"TableName": self.name, "KeyConditionExpression": condition, "ConsistentRead": True}
         request |= _given({"pk": pk, "prefix": prefix} if prefix else {"pk": pk})
         return map(_plain, self.aws.pages("dynamodb", "query", "Items", **request, tries=self.tries))
 

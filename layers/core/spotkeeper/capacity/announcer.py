@@ -1,74 +1,71 @@
-"""Each step as a log line and an EventBridge event. Events go out in the background and delay nothing."""
+"""Telling people: logs, metrics, events and messages. The last two go out in the background."""
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from enum import Enum
 
 from spotkeeper.aws import messages
-from spotkeeper.aws.session import AwsError
-from spotkeeper.capacity.model.departures import Departure
-from spotkeeper.telemetry import log
+from spotkeeper.aws.session import Aws, AwsError
+from spotkeeper.capacity.model.actions import Report
+from spotkeeper.capacity.model.departures import Departure, Milestone
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.metrics import Metric
+from spotkeeper.telemetry import log, measure
 from spotkeeper.values import Json
 
-FLUSH_SECONDS = 5
-
-
-class Milestone(Enum):
-    """The name, in lower case, is the log message; the value is the event's detail-type."""
-
-    NOTICE = "Node Notice Received"
-    CORDONED = "Node Cordoned"
-    REPLACEMENT_BOUGHT = "Replacement Bought"
-    COMPENSATION_FAILED = "Compensation Failed"
-    DRAINED = "Node Drained"
-    MOVED = "Node Moved"
-    DEPARTED = "Node Departed"
-
-
-def describe(departure: Departure) -> Json:
-    return departure.dump(include={"instance_id", "pool", "cluster", "node", "cause", "deadline"})
+FLUSH_SECONDS = 20
 
 
 class Announcer:
-    def __init__(self) -> None:
-        self._waiting: deque[tuple[str, Json]] = deque()
-        self._threads = ThreadPoolExecutor(8)
-        self._messages: list[Future[None]] = []
-        self._lock = threading.Lock()
-        self._sender: threading.Thread | None = None
+    def __init__(self, aws: Aws, topic: str = "", slack_secret: str = "") -> None:
+        self._aws, self._topic, self._slack_secret = aws, topic, slack_secret
+        self._events: deque[tuple[str, Json]] = deque()
+        self._publisher, self._senders = ThreadPoolExecutor(1), ThreadPoolExecutor(8)
+        self._sending: list[Future[None]] = []
+
+    def report(self, report: Report, **where: str) -> None:
+        message, fields = report.message, where | report.fields
+        if isinstance(message, Milestone):
+            self.publish(message.value, fields)
+            message = message.name.lower()
+        if message:
+            getattr(log, report.level)(message, **fields)
+        if report.metric:
+            by_pool = {"pool": fields["pool"]} if report.metric is Metric.COMPENSATION_FAILED else {}
+            measure({report.metric: report.value}, **by_pool)
 
     def announce(self, milestone: Milestone, detail: Json) -> None:
-        write = log.error if milestone is Milestone.COMPENSATION_FAILED else log.info
-        write(milestone.name.lower(), **detail)
-        with self._lock:
-            self._waiting.append((milestone.value, detail))
-            if self._sender is None:
-                self._sender = threading.Thread(target=self._send, daemon=True)
-                self._sender.start()
+        self.report(Report(message=milestone, fields=detail))
 
-    def later(self, send: Callable[[], None]) -> None:
-        """For a message that may be slow to send."""
-        with self._lock:
-            self._messages.append(self._threads.submit(send))
+    def publish(self, kind: str, detail: Json) -> None:
+        self._events.append((kind, detail))
+        self._sending.append(self._publisher.submit(self._put_events))
+
+    def notify(self, departure: Departure) -> None:
+        id = departure.instance_id
+        name = f"{departure.node} ({id})" if departure.node else id
+        text = f"{name} of {departure.pool} in {departure.cluster}, {departure.cause}: {departure.outcome}"
+
+        def send(message: Callable[..., None], *arguments: object) -> None:
+            try:
+                message(self._aws, *arguments)
+            except SpotkeeperError as error:
+                log.error("not_notified", pool=departure.pool, instance_id=id, reason=str(error))
+
+        if self._topic:
+            subject, body = f"spotkeeper: {id} {departure.cause}", {"text": text} | departure.last_word
+            self._sending.append(self._senders.submit(send, messages.publish, self._topic, subject, body))
+        if self._slack_secret:
+            self._sending.append(self._senders.submit(send, messages.post_to_slack, self._slack_secret, text))
 
     def flush(self) -> None:
         """Lambda freezes a function's threads when it returns."""
-        wait(self._messages, 4 * FLUSH_SECONDS)
-        if sender := self._sender:
-            sender.join(FLUSH_SECONDS)
+        wait(self._sending, FLUSH_SECONDS)
 
-    def _send(self) -> None:
-        while True:
-            with self._lock:
-                batch = [
-                    self._waiting.popleft() for _ in range(min(len(self._waiting), messages.MOST_EVENTS))
-                ]
-                if not batch:
-                    self._sender = None
-                    return
-            try:
-                messages.put_events(batch)
-            except AwsError as error:
-                log.warning("events_not_published", reason=str(error))
+    def _put_events(self) -> None:
+        """Those that have gathered during the last call go in one."""
+        try:
+            if batch := [self._events.popleft() for _ in range(min(len(self._events), messages.MOST_EVENTS))]:
+                messages.put_events(self._aws, batch)
+        except AwsError as error:
+            log.warning("events_not_published", reason=str(error))

@@ -1,22 +1,17 @@
-"""What a function is given: its environment, checked before any work, and the time that it has."""
+"""What a function that works on pools is given: its environment, checked before any work, and its tools."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import ConfigDict
 
 from spotkeeper.aws import messages
+from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.announcer import Announcer
-from spotkeeper.capacity.model.notices import MalformedEvent
+from spotkeeper.capacity.reader import Reader
 from spotkeeper.capacity.store import Store
-from spotkeeper.clock import Clock
-from spotkeeper.telemetry import Metric, log, measure
+from spotkeeper.clock import Clock, NewExecutor
 from spotkeeper.values import Parsed
-
-WIND_UP_SECONDS = 30  # kept back from a function's timeout
 
 
 class Environment(Parsed):
@@ -24,48 +19,35 @@ class Environment(Parsed):
 
     table_name: str
     drain_function: str
-    reconcile_function: str = ""  # given to the functions that tend pools
+    # Each function is given the names of only those that it calls.
+    reconcile_function: str = ""
+    compensate_function: str = ""
+    admit_function: str = ""
     pre_drain_function: str = ""
     pre_drain_seconds: float = 20
     outcome_topic_arn: str = ""
     slack_secret_arn: str = ""
 
 
-class LambdaContext(Protocol):
-    aws_request_id: str
-
-    def get_remaining_time_in_millis(self) -> int: ...
-
-
 @dataclass(frozen=True)
 class Context:
     environment: Environment
-    until: float
-    clock: Clock = field(default_factory=Clock)
-    announcer: Announcer = field(default_factory=Announcer)
+    until: float  # when it must wind up
+    aws: Aws
+    store: Store
+    announcer: Announcer
+    clock: Clock
+    executor: NewExecutor
 
-    @property
-    def table(self) -> Store:
-        return Store(self.environment.table_name)
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.aws, self.store, self.clock, self.executor)
 
     def wake_drain(self, cluster: str) -> None:
-        messages.start_function(self.environment.drain_function, {"action": "resume", "cluster": cluster})
+        event = {"action": "resume", "cluster": cluster}
+        messages.start_function(self.aws, self.environment.drain_function, event)
 
     def hand_on(self, pool: str) -> None:
         """Have reconcile carry on with a pool now: a hook's next heartbeat cannot wait for the schedule."""
         if function := self.environment.reconcile_function:
-            messages.start_function(function, {"action": "resume", "pool": pool})
-
-
-@contextmanager
-def invocation(lambda_context: LambdaContext) -> Iterator[Context]:
-    log.append_keys(request_id=lambda_context.aws_request_id)
-    until = Clock().now() + lambda_context.get_remaining_time_in_millis() / 1000 - WIND_UP_SECONDS
-    context = Context(Environment.model_validate(dict(os.environ)), until)
-    try:
-        yield context
-    except MalformedEvent as error:  # raised, it would be retried twice to no purpose
-        log.error("malformed_event", reason=str(error))
-        measure({Metric.POOL_ERRORS: 1})
-    finally:
-        context.announcer.flush()
+            messages.start_function(self.aws, function, {"action": "resume", "pool": pool})

@@ -1,50 +1,121 @@
-"""Every pool of the account and region, read in bulk and without a lease. Nothing here writes."""
+"""The one reader of a whole pool. Nothing here writes."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from threading import Lock
 
+from cachetools import TTLCache, cached
+
+from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.model.departures import Departure
-from spotkeeper.capacity.model.groups import Group
-from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.model.groups import Group, Instance, LaunchConfig, LaunchFailure, Strategy
+from spotkeeper.capacity.model.pool import Listing, Pool
 from spotkeeper.capacity.model.state import PoolCache, PoolState
-from spotkeeper.capacity.providers import fleet, groups, instances
-from spotkeeper.capacity.reconciler import with_launch_failure, worth_describing
+from spotkeeper.capacity.providers import fleet, groups, instances, provider_of
 from spotkeeper.capacity.store import Store
+from spotkeeper.clock import Clock, NewExecutor
 from spotkeeper.names import PREFIX
+from spotkeeper.settings import read_settings
+
+CONFIG_SECONDS = 30
 
 
-def read_pools(table: Store, now: float) -> list[Pool]:
-    """The groups that have a tag of ours, and those that we have records of, managed or not."""
-    with ThreadPoolExecutor() as threads:
-        ledgers, rosters = threads.submit(table.ledgers), threads.submit(table.rosters)
-        leaving = threads.submit(table.departures)
-        found = {group.name: group for group in groups.tagged_groups(PREFIX)}
-    departures: dict[str, dict[str, Departure]] = defaultdict(dict)
-    for id, departure in leaving.result().items():
-        departures[departure.pool][id] = departure
-    return [
-        Pool(
-            found.get(name) or Group(name=name),
-            now,
-            ledgers.result().get(name, PoolState()),
-            rosters.result().get(name, PoolCache()),
-            departures[name],
+class Depth(Enum):
+    """A group's launch config and failed launches cost several calls. When are they read?"""
+
+    NEVER = auto()
+    IF_NEEDED = auto()  # where they can change what we conclude
+    ALWAYS = auto()
+
+
+class Reader:
+    def __init__(self, aws: Aws, store: Store, clock: Clock, executor: NewExecutor) -> None:
+        self._aws, self._store, self._clock, self._executor = aws, store, clock, executor
+        recent = cached(TTLCache(1024, CONFIG_SECONDS, clock.now), _launch_terms, Lock())
+        self._config = recent(partial(fleet.read_launch_config, aws, executor=executor))
+
+    def listings(self) -> list[Listing]:
+        """The groups that have a tag of ours, and those that we have records of, managed or not."""
+        now, store = self._clock.now(), self._store
+        with self._executor(3) as threads:
+            states, caches = threads.submit(store.states), threads.submit(store.caches)
+            leaving = threads.submit(store.departures)
+            found = {group.name: group for group in groups.tagged_groups(self._aws, PREFIX)}
+        departures: dict[str, dict[str, Departure]] = defaultdict(dict)
+        for id, departure in leaving.result().items():
+            departures[departure.pool][id] = departure
+        return [
+            Listing(
+                found.get(name) or Group(name=name),
+                now,
+                states.result().get(name, PoolState()),
+                caches.result().get(name, PoolCache()),
+                departures[name],
+            )
+            for name in sorted({*found, *states.result(), *caches.result(), *departures})
+        ]
+
+    def listing(self, name: str, state: PoolState) -> Listing:
+        now = self._clock.now()
+        with self._executor(2) as threads:
+            departures = threads.submit(self._store.departures, name)
+            cache = threads.submit(self._store.cache, name)
+            group = groups.read_group(self._aws, name) or Group(name=name, deleting=True)
+        return Listing(group, now, state, cache.result(), departures.result())
+
+    def pool(
+        self,
+        listing: Listing,
+        depth: Depth = Depth.ALWAYS,
+        *,
+        also: Iterable[str] = (),
+        known: Mapping[str, Instance] | None = None,
+        told: LaunchFailure | None = None,
+    ) -> Pool:
+        """`also` names more instances to describe, and `known` are some that the caller has read."""
+        group, state, cache = listing.group, listing.state, listing.cache
+        # A member's market never changes, so EC2 is asked only about the new, the bought and the leaving.
+        unusual = {id for id, m in group.members.items() if id not in cache.markets or not m.counts}
+        wanted = {*also, *listing.departures, *state.replacements, *state.moves}
+        wanted |= unusual if group.managed else set()
+        with self._executor(1) as threads:
+            reading = threads.submit(self._config, group) if depth is Depth.ALWAYS and group.managed else None
+            found = {**(known or {}), **instances.read_instances(self._aws, wanted - (known or {}).keys())}
+        config = reading.result() if reading else LaunchConfig(options=group.options)
+        settings, bad = read_settings(group.name, group.tags, cache.spec)
+        pool = Pool(
+            group,
+            listing.now,
+            state,
+            cache,
+            listing.departures,
+            settings=settings,
+            bad_settings=bad,
+            instances=found,
+            launch_config=config,
+            abilities=provider_of(self._aws, group).abilities(config),
+            launch_failure=None,
+            stamp=self._clock.now(),
+            answers={},
         )
-        for name in sorted({*found, *ledgers.result(), *rosters.result(), *departures})
-    ]
+        if depth is Depth.NEVER or not group.managed:
+            return pool
+        if depth is Depth.IF_NEEDED:
+            return self.pool(listing, known=found) if _is_eventful(pool) else pool
+        if pool.deficit <= 0 or (len(pool.members) >= pool.size and pool.strategy is Strategy.SWAP):
+            return pool
+        failures = filter(None, (told, groups.last_launch_failure(self._aws, group.name)))
+        return replace(pool, launch_failure=max(failures, key=lambda failure: failure.at, default=None))
 
 
-def with_instances(pool: Pool, suspects: Iterable[str] = ()) -> Pool:
-    wanted = {*(worth_describing(pool) if pool.managed else ()), *suspects} - pool.instances.keys()
-    return replace(pool, instances={**pool.instances, **instances.read_instances(wanted)})
+def _launch_terms(group: Group) -> str:
+    return repr((group.name, group.options, group.subnets))
 
 
-def with_launch_facts(pool: Pool) -> Pool:
-    """These cost calls for each group, so they are read only where they can change what we conclude."""
+def _is_eventful(pool: Pool) -> bool:
     off_target = pool.deficit > 0 or pool.on_demand != pool.ratio.on_demand_target(pool.size)
     hooked = any(member.lifecycle == "Pending:Wait" for member in pool.members.values())
-    if not pool.managed or not (off_target or hooked or pool.settings.instance_types):
-        return pool
-    return with_launch_failure(replace(pool, launchpad=fleet.read_launchpad(pool.group)))
+    return off_target or hooked or bool(pool.settings.instance_types or pool.departures or pool.state.moves)

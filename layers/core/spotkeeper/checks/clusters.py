@@ -1,6 +1,7 @@
 """Whether a function can reach and use each cluster, and what it sees there. Nothing here writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
@@ -8,18 +9,21 @@ from shlex import quote
 
 from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.context import Context
-from spotkeeper.checks import functions, permissions, workloads
-from spotkeeper.checks.findings import Checklist, Finding, Permission, failure, fine, some, warning
+from spotkeeper.checks import functions, workloads
+from spotkeeper.checks.findings import Checklist, Finding, Permission, failure, fine, guarded, warning
 from spotkeeper.drain.api.pods import PODS
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube import nodes
-from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.client import Api, ClusterError, KubeconfigError
 from spotkeeper.names import CLUSTER_TAG, KUBECONFIG_SECRET
-from spotkeeper.nodes import access, inventory
+from spotkeeper.nodes import inventory
+from spotkeeper.nodes.clusters import Clusters
 from spotkeeper.nodes.spotpools import SPOTPOOLS
 from spotkeeper.shares.api.webhook import WEBHOOK
-from spotkeeper.values import Json
+from spotkeeper.values import Json, some
 
+REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+ASKERS = 8
 VITAL = (
     *(Permission(verb=verb, resource="nodes") for verb in ("list", "watch", "patch")),
     *(Permission(verb=verb, resource="pods") for verb in ("list", "watch", "patch", "delete")),
@@ -28,10 +32,11 @@ VITAL = (
 )
 
 
-def check_clusters(context: Context, event: object) -> Json:
+def check_clusters(context: Context, clusters: Clusters, event: object) -> Json:
     checklist = Checklist.load(event)
-    access.forget()  # whoever asks may just have mended a cluster or its secret
-    return functions.answer(context, [partial(_check, name, checklist) for name in checklist.clusters])
+    clusters.forget()  # whoever asks may just have mended a cluster or its secret
+    checks = (guarded(_look(clusters, n, checklist), partial(_shut_out, n), n) for n in checklist.clusters)
+    return functions.answer(context, checks)
 
 
 def digest(url: str) -> str:
@@ -39,28 +44,18 @@ def digest(url: str) -> str:
     return sha256(url.encode()).hexdigest()
 
 
-def _check(cluster: str, checklist: Checklist) -> list[Finding]:
-    found: list[Finding] = []
-    try:
-        found.extend(_look(access.enter(cluster), cluster, checklist))
-    except SpotkeeperError as error:
-        found.append(_shut_out(cluster, error))
-    return [replace(finding, cluster=cluster) for finding in found]
-
-
 def connect_again(cluster: str) -> str:
     return f"run `spotkeeper connect {quote(cluster)}`"
 
 
 def _shut_out(cluster: str, error: SpotkeeperError) -> Finding:
+    reconnect = connect_again(cluster)
     status = error.status if isinstance(error, ClusterError | AwsError) else None
     if isinstance(error, ClusterError) and status == 401:
-        return failure(
-            "login", "cannot log in: 401 Unauthorized, as with no access entry", connect_again(cluster)
-        )
+        return failure("login", "cannot log in: 401 Unauthorized, as with no access entry", reconnect)
     if isinstance(error, ClusterError) and status == 403:
-        return failure("rbac", f"is forbidden by the cluster's RBAC: {error}", connect_again(cluster))
-    if status == 0 and "kubeconfig" not in str(error):
+        return failure("rbac", f"is forbidden by the cluster's RBAC: {error}", reconnect)
+    if status == 0 and not isinstance(error, KubeconfigError):
         fix = (
             "if the endpoint is private or limited to some addresses, set the stack's SubnetIds and "
             "SecurityGroupIds, and let those groups in on port 443"
@@ -75,44 +70,45 @@ def _shut_out(cluster: str, error: SpotkeeperError) -> Finding:
     return failure("cluster", f"cannot find the cluster: {error}", fix)
 
 
-def _look(api: Api, cluster: str, checklist: Checklist) -> Iterator[Finding]:
-    if lacking := permissions.lacking(api, checklist.permissions or VITAL):
-        yield failure(
-            "rbac", f"may not {some(map(str, lacking))}: RBAC is missing or old", connect_again(cluster)
-        )
+def _look(clusters: Clusters, cluster: str, checklist: Checklist) -> Iterator[Finding]:
+    api, fix = clusters.enter(cluster), connect_again(cluster)
+    if lacking := _lacking(api, checklist.permissions or VITAL):
+        yield failure("rbac", f"may not {some(map(str, lacking))}: RBAC is missing or old", fix)
         return
     yield fine("access", "can reach the cluster, log in and drain")
     if cluster in checklist.webhooks:
-        yield from _look_at_webhook(api, cluster, checklist.webhooks[cluster])
+        yield from _look_at_webhook(api, checklist.webhooks[cluster], fix)
     if cluster not in checklist.members:
         return
     if api.find(f"{SPOTPOOLS}?limit=1") is None:
-        yield warning("spotpools", "the SpotPool definition is not installed", connect_again(cluster))
+        yield warning("spotpools", "the SpotPool definition is not installed", fix)
     names = {id: nodes.name_of(node) for id, node in inventory.all_nodes(api).items()}
     for pool, members in checklist.members[cluster].items():
-        yield from (replace(finding, pool=pool) for finding in _look_for_nodes(cluster, members, names))
+        if absent := [id for id in members if id not in names]:
+            message = f"no Node in {cluster} has the providerID of {some(absent)}"
+            fix = "if they are of another cluster, correct the group's tag; else see why they did not join"
+            level = failure if len(absent) == len(members) else warning
+            yield replace(level("nodes", message, fix), pool=pool)
     on_spot = {names[id] for id in checklist.spot_instances.get(cluster, ()) if id in names}
     yield from workloads.judge(api.items(PODS, fieldSelector="status.phase=Running"), on_spot)
 
 
-def _look_for_nodes(cluster: str, members: tuple[str, ...], names: dict[str, str]) -> Iterator[Finding]:
-    if absent := [id for id in members if id not in names]:
-        fix = "if they are of another cluster, correct the group's tag; else see why they did not join"
-        level = failure if len(absent) == len(members) else warning
-        yield level("nodes", f"no Node in {cluster} has the providerID of {some(absent)}", fix)
+def _lacking(api: Api, permissions: Sequence[Permission]) -> list[Permission]:
+    """One review each: a list of our rules would leave out what EKS's own authorizer grants."""
+    api.get("/api")  # a silent server is waited for once, not for each review
+    reviews = [{"spec": {"resourceAttributes": each.dump()}} for each in permissions]
+    with ThreadPoolExecutor(ASKERS) as threads:
+        replies = zip(permissions, threads.map(partial(api.create, REVIEWS), reviews), strict=True)
+        return [permission for permission, reply in replies if not reply["status"]["allowed"]]
 
 
-def _look_at_webhook(api: Api, cluster: str, expected: str) -> Iterator[Finding]:
+def _look_at_webhook(api: Api, expected: str, fix: str) -> Iterator[Finding]:
     hooks = (api.find(WEBHOOK) or {}).get("webhooks", ())
-    found = next((digest(hook["clientConfig"].get("url", "")) for hook in hooks), "")
-    if found and found == expected:
+    found = next((digest(hook["clientConfig"].get("url", "")) for hook in hooks), None)
+    if found == expected:
         yield fine("webhook", "the admission webhook points at this stack")
     elif expected:
         state = "points at another address" if found else "is not registered"
-        yield failure(
-            "webhook", f"the admission webhook {state}, so pods are not placed", connect_again(cluster)
-        )
+        yield failure("webhook", f"the admission webhook {state}, so pods are not placed", fix)
     elif found:
-        yield warning(
-            "webhook", "an admission webhook is registered, but the stack's is off", connect_again(cluster)
-        )
+        yield warning("webhook", "an admission webhook is registered, but the stack's is off", fix)

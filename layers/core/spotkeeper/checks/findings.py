@@ -1,12 +1,14 @@
 """What a check is asked, and what it finds."""
 
-from collections.abc import Iterable
-from dataclasses import field
+from collections.abc import Callable, Iterator
+from dataclasses import field, replace
 from enum import StrEnum
+from typing import Annotated
 
-from spotkeeper.values import Json, Value
+from pydantic import Field
 
-NAMES_SHOWN = 5
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.values import Value
 
 
 class Level(StrEnum):
@@ -26,6 +28,8 @@ class Finding(Value):
     pool: str = ""
     cluster: str = ""
     function: str = ""  # the one that found it of itself
+    # IAM refused a launch, and another finding may name the cause. For the doctor only: it is never printed.
+    denied: Annotated[bool, Field(exclude_if=lambda denied: not denied)] = False
 
 
 def failure(check: str, message: str, fix: str) -> Finding:
@@ -40,11 +44,18 @@ def fine(check: str, message: str) -> Finding:
     return Finding(level=Level.OK, check=check, message=message)
 
 
-def some(names: Iterable[str]) -> str:
-    """The first few, so that a message stays readable in a large cluster."""
-    listed = list(dict.fromkeys(names))
-    more = f" and {len(listed) - NAMES_SHOWN} more" if len(listed) > NAMES_SHOWN else ""
-    return ", ".join(listed[:NAMES_SHOWN]) + more
+def guarded(
+    check: Iterator[Finding], explain: Callable[[SpotkeeperError], Finding], cluster: str = "", pool: str = ""
+) -> Iterator[Finding]:
+    """The findings of a check of that cluster or pool. An error that cuts it short is the last of them."""
+    try:
+        yield from (replace(each, cluster=cluster, pool=pool or each.pool) for each in check)
+    except SpotkeeperError as error:
+        yield replace(explain(error), cluster=cluster, pool=pool)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 class Permission(Value):
@@ -66,18 +77,10 @@ class Checklist(Value):
     clusters: tuple[str, ...] = ()
     permissions: tuple[Permission, ...] = ()  # by default, those that no drain can do without
     pools: tuple[str, ...] = ()
-    spot_instances: dict[str, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # by cluster: whose pods to judge
-    members: dict[str, dict[str, tuple[str, ...]]] = field(
-        default_factory=dict
-    )  # by cluster and pool: whose Nodes to look for
-    webhooks: dict[str, str] = field(
-        default_factory=dict
-    )  # by cluster: the SHA-256 of the URL that it should call, or ""
-
-    def as_event(self) -> Json:
-        return {"action": "check", **self.dump(exclude_defaults=True)}
+    # By cluster: whose pods to judge; whose Nodes to look for, by pool; and the webhook URL's SHA-256, or "".
+    spot_instances: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    members: dict[str, dict[str, tuple[str, ...]]] = field(default_factory=dict)
+    webhooks: dict[str, str] = field(default_factory=dict)
 
 
 class Findings(Value):

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from spotkeeper.capacity.model.notices import NOTICE_SECONDS
-from spotkeeper.checks.findings import Finding, failure, fine, some, warning
+from spotkeeper.checks.findings import Finding, failure, fine, warning
 from spotkeeper.kube.model.pods import Pod
-from spotkeeper.values import Json
+from spotkeeper.values import Json, some
 
 _HANDLERS = ("node-termination-handler", "spot-termination-notice-handler", "spot-termination-handler")
 _TOOLING = ("cluster-autoscaler", "karpenter", "coredns", "aws-load-balancer-controller", "metrics-server")

@@ -1,24 +1,13 @@
 """`spotkeeper advise`."""
 
 import re
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-ARCHITECTURES = {
-    **dict.fromkeys(("x86_64", "x86-64", "x86", "amd64"), "x86_64"),
-    **dict.fromkeys(("arm64", "arm", "aarch64"), "arm64"),
-}
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
-    TAGS = "tags"
-    SPOTPOOL = "spotpool"
+from spotkeeper.advise.specs import ARCHITECTURES
+from spotkeeper.cli import options
 
 
 def advise(
@@ -67,7 +56,7 @@ def advise(
     refresh: Annotated[
         bool, typer.Option("--refresh", help="Ask AWS again rather than use the cache.")
     ] = False,
-    output: Annotated[Output, typer.Option("--output", "-o", case_sensitive=False)] = Output.TABLE,
+    output: Annotated[Literal["table", "json", "csv", "tags", "spotpool"], options.OUTPUT] = "table",
 ) -> None:
     """Rank spot offerings and recommend a mix of instance types."""
     if not (mincpu <= maxcpu and minmem <= maxmem):
@@ -75,16 +64,13 @@ def advise(
     if arch and arch.strip().lower() not in ARCHITECTURES:
         raise typer.BadParameter(f"{arch!r} is neither x86_64 nor arm64", param_hint="--arch")
 
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn
-
     from spotkeeper.advise import display, documents, gather
-    from spotkeeper.advise.advice import Question
+    from spotkeeper.advise.advice import AdviceRequest
     from spotkeeper.advise.ranking import Wanted
 
     families = tuple(re.findall(r"[^\s,;*]+", ",".join(family or ()).lower()))
     architecture = ARCHITECTURES[arch.strip().lower()] if arch else None
-    question = Question(
+    request = AdviceRequest(
         wanted=Wanted(mincpu, maxcpu, minmem, maxmem, families, architecture, gpu),
         region=region and region.strip().lower(),
         profile=profile,
@@ -97,21 +83,17 @@ def advise(
         interruptions=interruptions,
         refresh=refresh,
     )
-    errors = Console(stderr=True)
-    columns = (SpinnerColumn(), "reading {task.description}: {task.completed:,.0f}")
-    advice = gather.advise(
-        question, Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-    )
+    advice = gather.advise(request)
     notes = advice.notes
     match output:
-        case Output.TABLE:
+        case "table":
             return display.show(advice, limit, cutoff)
-        case Output.JSON:
+        case "json":
             text, notes = documents.as_json(advice, limit, cutoff), []
-        case Output.CSV:
+        case "csv":
             text = documents.as_csv(advice, limit, cutoff)
-        case Output.TAGS | Output.SPOTPOOL:
-            text = documents.as_tags(advice) if output is Output.TAGS else documents.as_spot_pool(advice)
+        case "tags" | "spotpool":
+            text = documents.as_tags(advice) if output == "tags" else documents.as_spot_pool(advice)
             notes = notes + documents.narrowing_note(advice)
     typer.echo(text, nl=False)
     for note in notes:

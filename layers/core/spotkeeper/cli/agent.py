@@ -2,25 +2,19 @@
 
 import json
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from spotkeeper.cli._options import Format, Output
-from spotkeeper.cli._terminal import printable, stop_on_signal
+from spotkeeper.cli import options, terminal
 
-
-class Cloud(StrEnum):
-    AWS = "aws"
-    ALIBABA = "alibaba"
-    TENCENT = "tencent"
+CloudName = Literal["aws", "alibaba", "tencent"]
 
 
 def agent(
     provider: Annotated[
-        Cloud, typer.Option(case_sensitive=False, help="The cloud that this machine runs in.")
+        CloudName, typer.Option(case_sensitive=False, help="The cloud that this machine runs in.")
     ],
     node: Annotated[str, typer.Option(envvar="NODE_NAME", help="This machine's node.")],
     metadata_url: Annotated[str | None, typer.Option(help="By default the provider's own address.")] = None,
@@ -28,7 +22,7 @@ def agent(
     grace_seconds: Annotated[
         int | None, typer.Option(min=1, max=3600, help="The pods' grace in a drain. By default their own.")
     ] = None,
-    output: Format = Output.TEXT,
+    output: options.Output = "text",
 ) -> None:
     """Watch this machine's metadata for a spot notice, and drain its node. Runs until SIGTERM."""
     from spotkeeper.agent.metadata import PROVIDERS, Metadata
@@ -36,15 +30,15 @@ def agent(
     from spotkeeper.drain.model.requests import DrainEvent
     from spotkeeper.kube.kubeconfig import from_file, from_service_account
 
-    def log(step: DrainEvent) -> None:
+    def log(event: DrainEvent) -> None:
         at = datetime.now(UTC).isoformat(timespec="milliseconds")
-        if output is Output.JSON:
-            typer.echo(json.dumps({"time": at, **step.dump()}))
+        if output == "json":
+            typer.echo(json.dumps({"time": at, **event.dump()}))
         else:
-            typer.echo(printable("  ".join(filter(None, (at, step.kind, step.node, step.pod, step.detail)))))
+            terminal.say("  ".join(filter(None, (at, event.kind, event.node, event.pod, event.detail))))
 
     if metadata_url is not None and not metadata_url.startswith(("http://", "https://")):
         raise typer.BadParameter("expected an address that starts with http://", param_hint="--metadata-url")
     api = from_file(kubeconfig) if kubeconfig else from_service_account()
     metadata = Metadata(PROVIDERS[provider], metadata_url or PROVIDERS[provider].url)
-    Agent(api, node.strip(), metadata, log, grace_seconds).run(stop_on_signal())
+    Agent(api, node.strip(), metadata, log, grace_seconds).run(terminal.stop_on_signal())

@@ -4,16 +4,16 @@ import json
 import math
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spotkeeper.cli._options import Format, Output
-from spotkeeper.cli._terminal import printable, stop_on_signal
+from spotkeeper.cli import options, terminal
 
 if TYPE_CHECKING:
-    from spotkeeper.drain.model.requests import DrainEvent, Progress
+    from spotkeeper.drain.model.requests import Progress
 
 DEFAULT_TIMEOUT = 600
 
@@ -24,32 +24,25 @@ def _seconds(value: float | None) -> float | None:
     return value
 
 
+_duration = partial(typer.Option, metavar="SECONDS", callback=_seconds)
+
+
 def drain(
     node: Annotated[str, typer.Argument(help="The node's name.")],
     kubeconfig: Annotated[
         Path | None, typer.Option(help="By default $KUBECONFIG, then ~/.kube/config.")
     ] = None,
-    context: Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")] = None,
+    context: options.KubeContext = None,
     deadline: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SECONDS",
-            callback=_seconds,
-            help="The machine dies then: stop every pod in time, whatever blocks it.",
-        ),
+        float | None, _duration(help="The machine dies then: stop every pod in time, whatever blocks it.")
     ] = None,
     timeout: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SECONDS",
-            callback=_seconds,
-            help=f"Undo the drain if it takes longer. By default {DEFAULT_TIMEOUT}.",
-        ),
+        float | None, _duration(help=f"Undo the drain if it takes longer. By default {DEFAULT_TIMEOUT}.")
     ] = None,
     undo: Annotated[
         bool, typer.Option("--undo", help="Uncordon the node, lift a drain's marks and give its pods back.")
     ] = False,
-    output: Format = Output.TEXT,
+    output: options.Output = "text",
 ) -> None:
     """Empty a node, starting each pod's successor before the pod stops. Exits 0 only if it was emptied."""
     started = time.time()
@@ -58,7 +51,7 @@ def drain(
 
     from spotkeeper.drain.api import marks
     from spotkeeper.drain.model.decisions import Verdict
-    from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase
+    from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, Origin, Phase
     from spotkeeper.drain.run import drain_node, existing_node
     from spotkeeper.kube.kubeconfig import from_file
 
@@ -66,67 +59,43 @@ def drain(
     name = node.strip().removeprefix("node/")
     if undo:
         marks.undo(api, existing_node(api, name), uncordon=True)
-        done = (
-            json.dumps({"node": name, "undone": True}) if output is Output.JSON else f"{name}: drain undone"
-        )
+        done = json.dumps({"node": name, "undone": True}) if output == "json" else f"{name}: drain undone"
         return typer.echo(done)
 
-    order = DrainRequest(cause="spotkeeper drain", origin=Origin.CLI)
+    request = DrainRequest(cause="spotkeeper drain", origin=Origin.CLI)
     if deadline is None:
-        order = replace(order, give_up_at=time.time() + (DEFAULT_TIMEOUT if timeout is None else timeout))
+        request = replace(request, give_up_at=time.time() + (DEFAULT_TIMEOUT if timeout is None else timeout))
     else:
-        order = replace(order, deadline=started + deadline)
-    timeline = Timeline(name, started, live=output is Output.TEXT)
-    progress = drain_node(api, name, order, timeline.add, stop_on_signal())
+        request = replace(request, deadline=started + deadline)
+    steps = []
 
-    emptied = progress.phase is Phase.DRAINED and all(
-        pod.verdict != Verdict.RETURNED for pod in progress.pods
-    )
-    if output is Output.JSON:
-        result = {"node": name, "emptied": emptied, "seconds": timeline.elapsed()}
-        typer.echo(json.dumps({**result, **progress.dump(), "steps": timeline.steps}, indent=2))
+    def report(event: DrainEvent) -> None:
+        if event.node in (name, ""):  # we may be draining other nodes too
+            at, detail = round(time.time() - started, 2), f"  ({event.detail})" if event.detail else ""
+            steps.append({"at": at, **event.dump(exclude={"node"})})
+            if output == "text":
+                terminal.say(f"{at:6.1f}s  {event.kind:<10}  {event.pod or name}{detail}")
+
+    progress = drain_node(api, name, request, report, terminal.stop_on_signal())
+    seconds = round(time.time() - started, 2)
+    emptied = progress.phase is Phase.DRAINED and all(p.verdict != Verdict.RETURNED for p in progress.pods)
+    if output == "json":
+        result = {"node": name, "emptied": emptied, "seconds": seconds}
+        terminal.print_json({**result, **progress.dump(), "steps": steps})
     else:
-        closing = _closing(name, progress, emptied, order.forced, timeline.elapsed())
-        typer.echo(printable(closing), err=not emptied)
+        terminal.say(_closing(name, progress, emptied, request.forced, seconds), err=not emptied)
     raise typer.Exit(0 if emptied else 1)
 
 
-class Timeline:
-    """The steps of one node's drain. Other nodes' are left out, though we may be draining those too."""
-
-    def __init__(self, node: str, started: float, live: bool) -> None:
-        self._node, self._started, self._live = node, started, live
-        self.steps: list[dict[str, object]] = []
-
-    def elapsed(self) -> float:
-        return round(time.time() - self._started, 2)
-
-    def add(self, step: "DrainEvent") -> None:
-        if step.node not in (self._node, ""):
-            return
-        self.steps.append({"at": self.elapsed(), **step.dump(exclude={"node"})})
-        if self._live:
-            detail = f"  ({step.detail})" if step.detail else ""
-            typer.echo(
-                printable(f"{self.elapsed():6.1f}s  {step.kind:<10}  {step.pod or self._node}{detail}")
-            )
-
-
 def _closing(name: str, progress: "Progress", emptied: bool, forced: bool, seconds: float) -> str:
-    way_back = f"spotkeeper drain {name} --undo"
+    from spotkeeper.drain.model.requests import Phase
+
+    way_back, lost = f"spotkeeper drain {name} --undo", progress.cut_off
     if emptied:
-        cut = (
-            f" Pods stopped with nothing serving in their place: {progress.cut_off}."
-            if progress.cut_off
-            else ""
-        )
-        return (
-            f"{name} is empty after {seconds:.1f} s, and stays cordoned.{cut} "
-            f"To use it again: {way_back if forced else f'kubectl uncordon {name}'}"
-        )
-    if progress.phase == "refused":
+        cut = f" Pods stopped with nothing serving in their place: {lost}." if lost else ""
+        again = way_back if forced else f"kubectl uncordon {name}"
+        return f"{name} is empty after {seconds:.1f} s, and stays cordoned.{cut} To use it again: {again}"
+    if progress.phase is Phase.REFUSED:
         return f"{name} was not drained, and is back as it was: {progress.reason}"
-    reason = progress.reason or "; ".join(
-        f"{pod.namespace}/{pod.name}: {pod.reason}" for pod in progress.pods
-    )
+    reason = progress.reason or "; ".join(f"{p.namespace}/{p.name}: {p.reason}" for p in progress.pods)
     return f"{name} is not empty, and stays cordoned: {reason}. Run this again to go on, or: {way_back}"

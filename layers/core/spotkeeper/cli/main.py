@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from spotkeeper.cli import advise, agent, connect, demo, doctor, drain, drill, replay, sandbox, status
+from spotkeeper.cli import advise, agent, drain, replay, sandbox, stack
 from spotkeeper.errors import SpotkeeperError
 
 app = typer.Typer(
@@ -14,21 +14,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
-app.command()(connect.connect)
-app.command()(doctor.doctor)
-app.command()(status.status)
-app.command()(drill.drill)
+app.command()(sandbox.demo)
+app.command()(stack.connect)
+app.command()(stack.doctor)
+app.command()(stack.status)
+app.command()(stack.drill)
 app.command()(drain.drain)
 app.command()(agent.agent)
 app.command()(advise.advise)
 app.command()(replay.replay)
 app.add_typer(sandbox.app, name="sandbox")
-
-
-@app.callback()
-def root() -> None:
-    pass
 
 
 def main() -> None:

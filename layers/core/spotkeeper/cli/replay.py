@@ -1,19 +1,15 @@
 """`spotkeeper replay`."""
 
 import math
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from spotkeeper.cli import options, terminal
+
 MOST_NODES = 1000
 NODES = 10
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 def replay(
@@ -35,7 +31,7 @@ def replay(
         Path | None, typer.Option(help="A .png, .svg or .pdf to draw. With a table, replay.png by default.")
     ] = None,
     no_plot: Annotated[bool, typer.Option("--no-plot", help="Write no file.")] = False,
-    output: Annotated[Output, typer.Option("--output", "-o", case_sensitive=False)] = Output.TABLE,
+    output: Annotated[Literal["table", "json"], options.OUTPUT] = "table",
 ) -> None:
     """Run the policy over recorded spot availability, beside the alternatives."""
     if math.isnan(boot + price_ratio):
@@ -50,8 +46,8 @@ def replay(
     trace = read_trace(trace_dir or SAMPLE)
     nodes = nodes or (min(trace.most, MOST_NODES) if trace.most > 1 else NODES)
     result = report.Replay.run(trace, Terms(nodes, boot, price_ratio, on_demand_percent, az_rebalance))
-    if output is Output.JSON:
-        typer.echo(report.as_json(result))
+    if output == "json":
+        terminal.print_json(report.document(result))
     else:
         report.show(result)
         plot = plot or Path("replay.png")
@@ -59,4 +55,4 @@ def replay(
         from spotkeeper.replay.plot import draw
 
         draw(result, plot)
-        typer.echo(f"\nThe plot is in {plot}.", err=output is Output.JSON)
+        typer.echo(f"\nThe plot is in {plot}.", err=output == "json")

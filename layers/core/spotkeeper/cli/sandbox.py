@@ -1,18 +1,19 @@
-"""`spotkeeper sandbox`: run a local cloud and cluster, and make trouble in them."""
+"""`spotkeeper demo` and `spotkeeper sandbox`: run a local cloud and cluster, and make trouble in them."""
 
 import json
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from enum import StrEnum
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import typer
 
+from spotkeeper.cli import options, terminal
 from spotkeeper.errors import SpotkeeperError
 
 app = typer.Typer(help="Run the stack on this machine, with a simulated AWS.", no_args_is_help=True)
@@ -20,14 +21,19 @@ app = typer.Typer(help="Run the stack on this machine, with a simulated AWS.", n
 _HOW = "Start one with `spotkeeper sandbox up --env-file F`, then load F with `set -a; . F; set +a`."
 
 
-class Market(StrEnum):
-    SPOT = "spot"
-    ON_DEMAND = "on-demand"
+def demo(output: options.Output = "text") -> None:
+    """Watch two interruptions and the return to spot, on this machine. Exits 0 only if nothing was lost."""
+    with sandbox_process():
+        from rich.console import Console
 
+        from spotkeeper_sandbox.demo import story, view
 
-class Switch(StrEnum):
-    ON = "on"
-    OFF = "off"
+        if output == "json":
+            outcome = story.play()
+            terminal.print_json(asdict(outcome))
+        else:
+            outcome = view.show(Console(highlight=False, markup=False))
+    raise typer.Exit(0 if outcome.nothing_lost else 1)
 
 
 @app.command()
@@ -58,10 +64,10 @@ def interrupt(
 
 
 @app.command()
-def capacity(market: Market, switch: Switch) -> None:
+def capacity(market: Literal["spot", "on-demand"], switch: Literal["on", "off"]) -> None:
     """Make a market's launches succeed (on) or fail (off)."""
-    _tell("capacity", {"market": market, "available": switch is Switch.ON})
-    typer.echo(f"{market} launches now {'succeed' if switch is Switch.ON else 'fail'}")
+    _tell("capacity", {"market": market, "available": switch == "on"})
+    typer.echo(f"{market} launches now {'succeed' if switch == 'on' else 'fail'}")
 
 
 @contextmanager

@@ -1,25 +1,28 @@
 """A Kubernetes API client that speaks raw JSON.
 
-The official client's models cost a cold start 0.6 s and a large list many times that, so it is used only
-to read kubeconfigs (see `kubeconfig`). Requests go through urllib3, which botocore has loaded already.
+The official client's models cost a cold start 0.6 s and a large list many times that. Its transport takes
+no TLS context of ours, and so refuses older clusters' certificates. It reads kubeconfigs and quantities.
+Requests go through urllib3, which botocore has loaded already.
 """
 
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlencode
 
 import urllib3
 from pydantic_core import from_json, to_json
+from urllib3 import BaseHTTPResponse
 
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.values import Json
 
-CONNECTIONS = 32  # EKS gives a caller that is no service account 49 seats
+CONNECTIONS = 32  # EKS gives a caller that is no service account 49 requests at once
 MAX_WATCHES = 400  # each takes a socket and a thread, and a Lambda function has 1,024 of either
 WATCH_SECONDS = 20  # bounds how long a connection that died in silence goes unnoticed
 PAGE_SIZE = 500
@@ -33,7 +36,7 @@ RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=Fals
 
 
 class ClusterError(SpotkeeperError):
-    """The cluster could not be reached (`status` 0), or it refused the request."""
+    """The cluster could not be reached, or it refused the request."""
 
     def __init__(self, message: str, status: int = 0, body: Json | None = None) -> None:
         super().__init__(message)
@@ -41,9 +44,18 @@ class ClusterError(SpotkeeperError):
         self.body = body or {}
 
     @property
+    def unreachable(self) -> bool:
+        """No answer came, so there is no status."""
+        return self.status == 0
+
+    @property
     def transient(self) -> bool:
         """Whether the same request may succeed in a moment. After a 401 the token may have been renewed."""
-        return self.status in (0, 401, 409, 410, 429) or self.status >= 500
+        return self.unreachable or self.status in (401, 409, 410, 429) or self.status >= 500
+
+
+class KubeconfigError(ClusterError):
+    """The cluster is out of reach because its kubeconfig cannot be used."""
 
 
 class Patch(StrEnum):
@@ -75,7 +87,7 @@ class Api:
     def get(self, path: str, **query: str | int) -> Json:
         return self._call("GET", path, query)
 
-    def view(self, path: str, shape: str, **query: str | int) -> Json:
+    def list_as(self, path: str, shape: str, **query: str | int) -> Json:
         """A list in a lighter shape, such as `Table` or `PartialObjectMetadataList`."""
         return self._call("GET", path, query, Accept=f"{JSON};as={shape};g=meta.k8s.io;v=v1")
 
@@ -90,8 +102,7 @@ class Api:
 
     def items(self, path: str, **query: str | int) -> Iterator[Json]:
         """Every item of a list, a page in memory at a time."""
-        for page in self.pages(path, **query):
-            yield from page["items"]
+        return (item for page in self.pages(path, **query) for item in page["items"])
 
     def pages(self, path: str, **query: str | int) -> Iterator[Json]:
         query = {"limit": PAGE_SIZE, **query}
@@ -118,9 +129,7 @@ class Api:
     def watch(self, path: str, **query: str | int) -> "Watch":
         query = {**query, "watch": 1, "allowWatchBookmarks": 1, "timeoutSeconds": WATCH_SECONDS}
         timeout = urllib3.Timeout(connect=2, read=WATCH_SECONDS + 2)
-        return Watch(
-            self._send(self._watches, "GET", path, query, {}, timeout=timeout, preload_content=False)
-        )
+        return Watch(self._send("GET", path, query, {}, timeout=timeout, preload_content=False))
 
     def within(self, seconds: float) -> "Api":
         """The same cluster, for a caller that cannot wait longer than this for a reply."""
@@ -130,22 +139,14 @@ class Api:
 
     def _call(self, method: str, path: str, query: Json, body: object = None, **headers: str) -> Json:
         payload = None if body is None else to_json(body)
-        reply = self._send(self._pool, method, path, query, headers, body=payload, timeout=self._timeout)
+        reply = self._send(method, path, query, headers, body=payload, timeout=self._timeout)
         try:
-            result: Json = from_json(reply.data)
+            return cast(Json, from_json(reply.data))
         except ValueError as error:
             raise ClusterError(f"{self.server} does not answer like a Kubernetes API server") from error
-        return result
 
-    def _send(
-        self,
-        pool: urllib3.PoolManager,
-        method: str,
-        path: str,
-        query: Json,
-        headers: dict[str, str],
-        **options: Any,
-    ) -> urllib3.BaseHTTPResponse:
+    def _send(self, method: str, path: str, query: Json, headers: Json, **options: Any) -> BaseHTTPResponse:
+        pool = self._watches if "watch" in query else self._pool
         headers = {"Accept": JSON, "Content-Type": JSON, "User-Agent": "spotkeeper", **headers}
         if authorization := self._authorization():
             headers["Authorization"] = authorization
@@ -153,7 +154,9 @@ class Api:
         try:
             reply = pool.request(method, url, headers=headers, retries=RETRIES, **options)
             if reply.status >= 300:
-                raise _refusal(method, path, reply)
+                body = from_json(reply.data) if reply.headers.get("Content-Type", "").startswith(JSON) else {}
+                message = body.get("message") or reply.reason
+                raise ClusterError(f"{method} {path}: {reply.status} {message}", reply.status, body)
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)
             raise ClusterError(f"cannot reach the API server at {self.server}: {cause}") from error
@@ -163,7 +166,7 @@ class Api:
 class Watch:
     """The events of one watch request, until the server ends it."""
 
-    def __init__(self, reply: urllib3.BaseHTTPResponse) -> None:
+    def __init__(self, reply: BaseHTTPResponse) -> None:
         self._reply = reply
 
     def __iter__(self) -> Iterator[Json]:
@@ -185,8 +188,6 @@ class Watch:
             self._reply.shutdown()
 
 
-def _refusal(method: str, path: str, reply: urllib3.BaseHTTPResponse) -> ClusterError:
-    is_status = reply.headers.get("Content-Type", "").startswith(JSON)
-    body: Json = from_json(reply.data) if is_status else {}
-    message = body.get("message") or reply.reason
-    return ClusterError(f"{method} {path}: {reply.status} {message}", reply.status, body)
+def timestamp() -> str:
+    """Now, as an object's status spells it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from spotkeeper.kube.client import CACHED, MAX_WATCHES, Api, ClusterError, Watch
 from spotkeeper.values import Json
@@ -18,6 +18,7 @@ REFUSED_RETRY_SECONDS = 10
 
 T = TypeVar("T")
 R = TypeVar("R")
+Parser = Callable[[Json], T]
 
 
 class Follow(Enum):
@@ -29,13 +30,11 @@ class Follow(Enum):
 class Informer(Generic[T]):
     """One list. Other threads update it."""
 
-    def __init__(
-        self, api: Api, path: str, query: Json, parse: Callable[[Json], T], wake: Callable[[], None]
-    ):
+    def __init__(self, api: Api, path: str, query: Json, parse: Parser[T], wake: Callable[[], None]) -> None:
         self._api, self._path, self._query, self._parse, self._wake = api, path, query, parse, wake
         self._lock = threading.Lock()
         self._entries: dict[str, tuple[int, T]] = {}
-        self._views: dict[object, Any] = {}
+        self._derived: dict[object, Any] = {}
         self._version = ""
         self._watch: Watch | None = None
         self._closed = False
@@ -53,6 +52,10 @@ class Informer(Generic[T]):
         return not self.loaded and self._refusals >= BELIEVED_AFTER
 
     @property
+    def settled(self) -> bool:
+        return self.loaded or self.refused
+
+    @property
     def current(self) -> bool:
         return self.loaded and self.error is None
 
@@ -62,19 +65,25 @@ class Informer(Generic[T]):
 
     @property
     def items(self) -> Sequence[T]:
-        return self.view(tuple)
+        return self.derived(tuple)
 
-    def view(self, build: Callable[[list[T]], R]) -> R:
-        """Something derived from the items, and built again only when they change."""
+    def find(self, uid: str) -> T | None:
+        return entry[1] if (entry := self._entries.get(uid)) else None
+
+    def derived(self, build: Callable[[list[T]], R]) -> R:
+        """Something made from the items, and built again only when they change."""
         with self._lock:
-            if build not in self._views:
-                self._views[build] = build([item for _, item in self._entries.values()])
-            view: R = self._views[build]
-            return view
+            if build not in self._derived:
+                self._derived[build] = build([item for _, item in self._entries.values()])
+            return cast(R, self._derived[build])
 
-    def update(self, raw: Json) -> None:
-        """Take in the reply to a write of ours, which the watch may be slow to show."""
-        self._store(raw, only_known=True)
+    def update(self, raw: Json, only_known: bool = True) -> None:
+        """Take in an event, or the reply to a write of ours, which the watch may be slow to show."""
+        uid, entry = raw["metadata"]["uid"], self._entry(raw)
+        with self._lock:
+            known = self._entries.get(uid)
+            if known[0] < entry[0] if known else not only_known:
+                self._entries[uid], self._derived = entry, {}
 
     def read(self) -> None:
         self.tried_at = time.monotonic()
@@ -91,11 +100,11 @@ class Informer(Generic[T]):
             return
         with self._lock:
             newer = {uid: e for uid, e in self._entries.items() if uid in entries and e[0] > entries[uid][0]}
-            self._entries, self._views = entries | newer, {}
+            self._entries, self._derived = entries | newer, {}
         self.loaded, self.error, self.read_at = True, None, time.monotonic()
 
-    def follow(self) -> None:
-        """Apply changes until the feed is closed, or the watch fails and the list must be read again."""
+    def follow(self, permits: threading.Semaphore) -> None:
+        """Apply changes until the informer is closed, or the watch fails and the list must be read again."""
         try:
             while not self._closed:
                 opened = time.monotonic()
@@ -110,6 +119,7 @@ class Informer(Generic[T]):
             # A role that may list but not watch is served by reading again.
             self.error = error if error.transient else None
         finally:
+            permits.release()
             self.busy = self.watched = False
             self._wake()
 
@@ -123,85 +133,71 @@ class Informer(Generic[T]):
         if kind == "DELETED":
             with self._lock:
                 self._entries.pop(raw["metadata"]["uid"], None)
-                self._views = {}
+                self._derived = {}
         elif kind != "BOOKMARK":
-            self._store(raw)
+            self.update(raw, only_known=False)
         self._wake()
-
-    def _store(self, raw: Json, only_known: bool = False) -> None:
-        uid, entry = raw["metadata"]["uid"], self._entry(raw)
-        with self._lock:
-            known = self._entries.get(uid)
-            if known[0] < entry[0] if known else not only_known:
-                self._entries[uid], self._views = entry, {}
 
     def _entry(self, raw: Json) -> tuple[int, T]:
         return int(raw["metadata"]["resourceVersion"]), self._parse(raw)
 
 
 class Informers:
-    """The feeds of one thread. With `wake` they are read in the background; without, at once."""
+    """The informers of one thread. With `wake` they are read in the background; without, at once."""
 
     def __init__(self, api: Api, wake: Callable[[], None] | None = None) -> None:
-        self._api = api
-        self._wake = wake
-        self._feeds: dict[object, Informer[Any]] = {}
+        self._api, self._background = api, wake is not None
+        self._wake = wake or (lambda: None)
+        self._informers: dict[object, Informer[Any]] = {}
         self._readers = ThreadPoolExecutor(READERS, "reader")
-        self._watch_slots = threading.Semaphore(MAX_WATCHES)
+        self._permits = threading.Semaphore(MAX_WATCHES)  # a watch holds one until it ends
 
     def get(
-        self,
-        path: str,
-        parse: Callable[[Json], T],
-        follow: Follow = Follow.NEVER,
-        max_age: float = 1,
-        **query: str,
+        self, path: str, parse: Parser[T], follow: Follow = Follow.NEVER, max_age: float = 1, **query: str
     ) -> Informer[T]:
         """While it is not watched, the list is read again once it is older than `max_age`."""
         key = (path, parse, follow, *query.items())
-        if (feed := self._feeds.get(key)) is None:
-            feed = self._feeds[key] = Informer(self._api, path, query, parse, self._wake or (lambda: None))
-        now = feed.used_at = time.monotonic()
-        if self._wake is None:
-            if not feed.loaded:
-                feed.read()
-            if feed.error:
-                raise feed.error
-        elif not feed.busy:
-            pause = REFUSED_RETRY_SECONDS if feed.refused else RETRY_SECONDS if feed.error else max_age
-            if now - feed.tried_at >= pause:
-                feed.busy = True
-                self._readers.submit(self._load, feed, follow, self._wake)
-        return feed
+        if (informer := self._informers.get(key)) is None:
+            informer = self._informers[key] = Informer(self._api, path, query, parse, self._wake)
+        now = informer.used_at = time.monotonic()
+        if not self._background:
+            if not informer.loaded:
+                informer.read()
+            if informer.error:
+                raise informer.error
+        elif not informer.busy:
+            retry = REFUSED_RETRY_SECONDS if informer.refused else RETRY_SECONDS
+            pause = retry if informer.error else max_age
+            if now - informer.tried_at >= pause:
+                informer.busy = True
+                self._readers.submit(self._load, informer, follow)
+        return informer
+
+    def watch(self, path: str, parse: Parser[T], **query: str) -> Informer[T]:
+        return self.get(path, parse, Follow.ALWAYS, 1, **query)
 
     def errors(self) -> list[ClusterError]:
-        return [error for feed in self._feeds.values() if (error := feed.error)]
+        return [error for informer in self._informers.values() if (error := informer.error)]
 
     def drop_unused(self) -> None:
         oldest = time.monotonic() - UNUSED_SECONDS
-        for key in [key for key, feed in self._feeds.items() if feed.used_at < oldest]:
-            self._feeds.pop(key).close()
+        for key in [key for key, informer in self._informers.items() if informer.used_at < oldest]:
+            self._informers.pop(key).close()
 
     def close(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)
-        for feed in self._feeds.values():
-            feed.close()
+        for informer in self._informers.values():
+            informer.close()
 
-    def _load(self, feed: Informer[T], follow: Follow, wake: Callable[[], None]) -> None:
+    def _load(self, informer: Informer[T], follow: Follow) -> None:
         try:
-            feed.read()
+            informer.read()
         except Exception as error:  # an executor would swallow it, and the drain would wait in silence
-            feed.error = ClusterError(f"cannot understand the API server's reply: {error!r}")
-        wanted = follow is Follow.ALWAYS or (follow is Follow.IF_ANY and bool(feed.items))
-        if wanted and feed.current and self._watch_slots.acquire(blocking=False):
-            feed.watched = True
-            threading.Thread(target=self._follow, args=(feed,), name="watch", daemon=True).start()
+            informer.error = ClusterError(f"cannot understand the API server's reply: {error!r}")
+        wanted = follow is Follow.ALWAYS or (follow is Follow.IF_ANY and bool(informer.items))
+        if wanted and informer.current and self._permits.acquire(blocking=False):
+            informer.watched = True
+            threading.Thread(target=informer.follow, args=(self._permits,), name="watch", daemon=True).start()
         else:
-            feed.busy = False
-        wake()
-
-    def _follow(self, feed: Informer[T]) -> None:
-        try:
-            feed.follow()
-        finally:
-            self._watch_slots.release()
+            informer.busy = False
+        self._wake()

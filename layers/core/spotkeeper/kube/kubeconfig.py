@@ -2,13 +2,13 @@
 
 import ssl
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from kubernetes import config
 from kubernetes.client.configuration import Configuration
 
-from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.client import Api, KubeconfigError
 
 _UNUSABLE = (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError, KeyError)
 _INLINE = {"token", "client-certificate-data", "client-key-data"}
@@ -22,7 +22,7 @@ def from_file(path: Path | None = None, context: str | None = None) -> Api:
         config.load_kube_config(str(path) if path else None, context, settings, persist_config=False)
         return _connect(settings)
     except _UNUSABLE as error:
-        raise ClusterError(f"cannot use the kubeconfig {path or 'found by default'}: {error}") from error
+        raise KubeconfigError(f"cannot use the kubeconfig {path or 'found by default'}: {error}") from error
 
 
 def from_secret(text: str, name: str) -> Api:
@@ -32,7 +32,7 @@ def from_secret(text: str, name: str) -> Api:
         # The loader would run a command or read a file of ours for whoever can write the secret.
         if others := {key for user in document["users"] for key in user["user"]} - _INLINE:
             named = ", ".join(sorted(others & _NOT_INLINE)) or "another kind of login"
-            raise ClusterError(
+            raise KubeconfigError(
                 f"the kubeconfig in {name} uses {named}; it must hold a token or a certificate itself"
             )
         config.load_kube_config_from_dict(document, None, settings, persist_config=False)
@@ -40,7 +40,7 @@ def from_secret(text: str, name: str) -> Api:
     except _UNUSABLE as error:
         kind = type(error).__name__
     # The parser's own message quotes the text, credentials and all, so it is neither shown nor chained.
-    raise ClusterError(f"the secret {name} does not hold a usable kubeconfig ({kind})")
+    raise KubeconfigError(f"the secret {name} does not hold a usable kubeconfig ({kind})")
 
 
 def from_service_account() -> Api:
@@ -48,7 +48,7 @@ def from_service_account() -> Api:
     try:
         config.load_incluster_config(settings)
     except config.ConfigException as error:
-        raise ClusterError(f"not running in a pod, and no kubeconfig was given: {error}") from error
+        raise KubeconfigError(f"not running in a pod, and no kubeconfig was given: {error}") from error
     return _connect(settings)
 
 
@@ -62,7 +62,6 @@ def _connect(settings: Any) -> Api:
         tls.load_cert_chain(settings.cert_file, settings.key_file)
 
     def authorization() -> str | None:
-        header: str | None = settings.auth_settings().get("BearerToken", {}).get("value")
-        return header
+        return cast(str | None, settings.auth_settings().get("BearerToken", {}).get("value"))
 
     return Api(settings.host, tls, authorization, server_name=settings.tls_server_name, proxy=settings.proxy)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.model.objects import condition
 from spotkeeper.values import Json
 
 NODES = "/api/v1/nodes"
@@ -16,8 +17,7 @@ def node_path(name: str) -> str:
 
 
 def name_of(node: Json) -> str:
-    name: str = node["metadata"]["name"]
-    return name
+    return str(node["metadata"]["name"])
 
 
 def instance_id_of(node: Json) -> str | None:
@@ -27,7 +27,7 @@ def instance_id_of(node: Json) -> str | None:
 
 
 def is_ready(node: Json) -> bool:
-    return status_of(node, "Ready") == "True"
+    return condition(node, "Ready").get("status") == "True"
 
 
 def node_named(api: Api, name: str) -> Json | None:
@@ -50,11 +50,6 @@ def update(api: Api, node: Json, change: Callable[[Json], Json | None]) -> tuple
     return node, node
 
 
-def status_of(node: Json, condition: str) -> str | None:
-    conditions = node.get("status", {}).get("conditions") or ()
-    return next((each["status"] for each in conditions if each["type"] == condition), None)
-
-
 def has_taint(node: Json, taint: Json) -> bool:
     return len(taints_but(node, taint)) < len(node["spec"].get("taints", ()))
 
@@ -65,7 +60,7 @@ def taints_but(node: Json, taint: Json) -> list[Json]:
 
 @contextmanager
 def unless_deleted() -> Iterator[None]:
-    """For work on a node that may have been deleted since it was read."""
+    """For work on an object that may have been deleted since it was read."""
     try:
         yield
     except ClusterError as error:

@@ -1,33 +1,34 @@
-"""Turning a departure into the order on its node."""
+"""Turning a departure into the drain request on its node."""
 
 from dataclasses import replace
 
-from spotkeeper.capacity.announcer import Milestone, describe
 from spotkeeper.capacity.context import Context
-from spotkeeper.capacity.model.departures import Cause, Departure
-from spotkeeper.capacity.policy import endings
+from spotkeeper.capacity.model.departures import Cause, Departure, Milestone
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.requests import Origin
-from spotkeeper.nodes import access
+from spotkeeper.kube.client import Api
+from spotkeeper.metrics import Metric
+from spotkeeper.nodes.policy import request_for
 from spotkeeper.settings import Settings
-from spotkeeper.telemetry import Metric, measure
+from spotkeeper.telemetry import measure
 from spotkeeper.values import Json
 
 
-def cordon(context: Context, node: Json, departure: Departure, settings: Settings, fresh: bool) -> bool:
-    """True for the one call that found the node unmarked. Only `fresh` settings replace an order's terms."""
-    order, standing = endings.order_for(departure, settings), marks.request_of(node)
-    environment = context.environment
-    if standing and standing.origin is Origin.STACK:
-        order = replace(order, relief=standing.relief, hold_until=standing.hold_until)
+def cordon(
+    context: Context, api: Api, node: Json, departure: Departure, settings: Settings, fresh: bool
+) -> bool:
+    """True for the one call that found the node unmarked. Only `fresh` settings replace a request's terms."""
+    request, known, now = request_for(departure, settings), marks.request_of(node), context.clock.now()
+    if known and known.origin is Origin.STACK:
+        request = replace(request, replacement=known.replacement, hold_until=known.hold_until)
         if not fresh:
-            order = replace(order, keep_unplaced=standing.keep_unplaced, grace_seconds=standing.grace_seconds)
-    elif environment.pre_drain_function and departure.cause is not Cause.DIED:
-        order = replace(order, hold_until=context.clock.now() + environment.pre_drain_seconds)
-    return marks.mark(access.enter(departure.cluster), node, order)
+            request = replace(request, keep_unplaced=known.keep_unplaced, grace_seconds=known.grace_seconds)
+    elif context.environment.pre_drain_function and departure.cause is not Cause.DIED:
+        request = replace(request, hold_until=now + context.environment.pre_drain_seconds)
+    return marks.mark(api, node, request, now)
 
 
 def announce_cordon(context: Context, departure: Departure) -> None:
-    context.announcer.announce(Milestone.CORDONED, describe(departure))
+    context.announcer.announce(Milestone.CORDONED, departure.summary)
     if departure.forced and departure.cordoned_at:
         measure({Metric.SECONDS_TO_CORDON: departure.cordoned_at - departure.noticed_at})

@@ -1,14 +1,14 @@
 """The cluster's nodes as machines: each one's instance and market, and whether volumes tie it to a zone."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.markets import capacity_labels
 from spotkeeper.names import INSTANCE_ID_LABEL
-from spotkeeper.values import Json, Market
+from spotkeeper.values import Json, Market, batches
 
-IDS_IN_A_SELECTOR = 100
+SELECTOR_IDS = 100
 
 
 def nodes_of(api: Api, instance_ids: Collection[str]) -> dict[str, Json]:
@@ -17,19 +17,15 @@ def nodes_of(api: Api, instance_ids: Collection[str]) -> dict[str, Json]:
     # A node that is labelled between the first two lists is in neither, hence the third.
     for by_label in (True, False, True):
         if missing := sorted(set(instance_ids) - found.keys()):
-            for selector in _selectors(missing) if by_label else [f"!{INSTANCE_ID_LABEL}"]:
+            named = (f"{INSTANCE_ID_LABEL} in ({','.join(ids)})" for ids in batches(missing, SELECTOR_IDS))
+            for selector in named if by_label else [f"!{INSTANCE_ID_LABEL}"]:
                 listed = api.items(nodes.NODES, labelSelector=selector)
                 found |= {id: node for node in listed if (id := nodes.instance_id_of(node) or "") in missing}
     return found
 
 
-def _selectors(ids: list[str]) -> Iterator[str]:
-    for start in range(0, len(ids), IDS_IN_A_SELECTOR):
-        yield f"{INSTANCE_ID_LABEL} in ({','.join(ids[start : start + IDS_IN_A_SELECTOR])})"
-
-
 def all_nodes(api: Api) -> dict[str, Json]:
-    """By instance, cut down to what upkeep reads: most of a Node is its images and managed fields."""
+    """By instance, cut down to what node sync reads: most of a Node is its images and managed fields."""
     found = {}
     for node in api.items(nodes.NODES):
         if id := nodes.instance_id_of(node):
@@ -40,11 +36,15 @@ def all_nodes(api: Api) -> dict[str, Json]:
     return found
 
 
-def label(api: Api, node: Json, market: Market) -> None:
+def missing_labels(node: Json, market: Market) -> Json:
     wanted = capacity_labels(market) | {INSTANCE_ID_LABEL: nodes.instance_id_of(node)}
     labels = node["metadata"].get("labels", {})
-    if any(labels.get(key) != value for key, value in wanted.items()):
-        api.patch(nodes.node_path(nodes.name_of(node)), {"metadata": {"labels": wanted}})
+    return {key: value for key, value in wanted.items() if labels.get(key) != value}
+
+
+def label(api: Api, node: Json, market: Market) -> None:
+    if labels := missing_labels(node, market):
+        api.patch(nodes.node_path(nodes.name_of(node)), {"metadata": {"labels": labels}})
 
 
 def takes_pods(node: Json | None) -> bool:

@@ -1,8 +1,8 @@
 """Freeing the pods and volumes of a Node whose instance is down."""
 
 from spotkeeper.drain.api.marks import OURS
-from spotkeeper.kube.client import Api, ClusterError
-from spotkeeper.kube.nodes import has_taint, name_of, node_path, taints_but, update
+from spotkeeper.kube.client import Api
+from spotkeeper.kube.nodes import has_taint, name_of, node_path, taints_but, unless_deleted, update
 from spotkeeper.values import Json
 
 OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "value": OURS, "effect": "NoExecute"}
@@ -19,7 +19,7 @@ def clear_dead_node(api: Api, node: Json, terminated: bool) -> None:
         return {"spec": {"taints": [*taints, OUT_OF_SERVICE]}}
 
     name, uid = name_of(node), node["metadata"]["uid"]
-    try:
+    with unless_deleted():
         # A new instance may have registered under the dead one's name.
         if api.get(node_path(name))["metadata"]["uid"] != uid:
             return
@@ -30,19 +30,13 @@ def clear_dead_node(api: Api, node: Json, terminated: bool) -> None:
                 pods.delete(api, pod, grace=0)
         if terminated:
             api.delete(node_path(name), {"preconditions": {"uid": uid}})
-    except ClusterError as error:
-        if error.status != 404:
-            raise
 
 
 def revive(api: Api, node: Json) -> None:
     """Lift our out-of-service taint from a node whose instance runs again."""
 
     def change(node: Json) -> Json | None:
-        return (
-            {"spec": {"taints": taints_but(node, OUT_OF_SERVICE)}}
-            if has_taint(node, OUT_OF_SERVICE)
-            else None
-        )
+        lifted = {"spec": {"taints": taints_but(node, OUT_OF_SERVICE)}}
+        return lifted if has_taint(node, OUT_OF_SERVICE) else None
 
     update(api, node, change)

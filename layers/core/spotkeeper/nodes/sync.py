@@ -1,20 +1,22 @@
-"""What reconcile reads from, and keeps true in, one cluster."""
+"""Node sync: what reconcile reads from, and keeps true in, one cluster."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
+from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Cause
-from spotkeeper.capacity.model.notices import Notice
-from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.capacity.policy import endings
+from spotkeeper.capacity.model.notices import Notice, forced_notice
+from spotkeeper.capacity.model.pool import Listing, Pool
+from spotkeeper.capacity.model.state import PoolCache
 from spotkeeper.capacity.policy.status import status_of
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.api.pods import recover_strays
-from spotkeeper.drain.model.requests import Origin, Phase
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api
+from spotkeeper.kube.model.objects import condition
 from spotkeeper.nodes import inventory, out_of_service, spotpools
+from spotkeeper.nodes.policy import needs_drainer
 from spotkeeper.telemetry import log
 from spotkeeper.values import Json
 
@@ -28,42 +30,39 @@ class Survey:
     spotpools: list[Json]
     zonal: set[str]  # names of nodes
 
-    def declared(self, pool: str) -> Json | None:
-        return next(
-            (each.get("spec", {}) for each in self.spotpools if spotpools.group_of(each) == pool), None
-        )
+    def cache_for(self, pool: Listing) -> PoolCache:
+        specs = (each.get("spec", {}) for each in self.spotpools if spotpools.group_of(each) == pool.name)
+        joined = (id for id in pool.group.members if id in self.nodes)
+        pinned = tuple(sorted(id for id in joined if nodes.name_of(self.nodes[id]) in self.zonal))
+        return replace(pool.cache, spec=next(specs, None), pinned=pinned)
 
-    def is_ready(self, instance_id: str) -> bool:
-        return instance_id in self.nodes and nodes.is_ready(self.nodes[instance_id])
+    def suspects(self, pool: Listing) -> list[str]:
+        """Those whose Nodes are not Ready, also among the members that have left since the last run."""
+        known = (id for id in (*pool.group.members, *pool.cache.markets) if id in self.nodes)
+        return [id for id in known if not nodes.is_ready(self.nodes[id])]
+
+    def deaths(self, pool: Pool) -> list[Notice]:
+        """Instances that are down while their pods are still bound."""
+        return [
+            forced_notice(id, Cause.DIED, pool.now)
+            for id, instance in pool.instances.items()
+            if instance.down and id in self.nodes and id not in pool.departures and pool.acting
+            if instance.ending or not nodes.has_taint(self.nodes[id], out_of_service.OUT_OF_SERVICE)
+        ]
 
 
 def survey(api: Api) -> Survey:
-    return Survey(
-        api, inventory.all_nodes(api), spotpools.read_spotpools(api), inventory.nodes_with_zonal_volumes(api)
-    )
+    zonal = inventory.nodes_with_zonal_volumes(api)
+    return Survey(api, inventory.all_nodes(api), spotpools.read_spotpools(api), zonal)
 
 
-def silent_deaths(pool: Pool, seen: Survey) -> list[Notice]:
-    """Instances that are down while their pods are still bound."""
-    return [
-        Notice(instance_id=id, cause=Cause.DIED, at=pool.now, deadline=pool.now)
-        for id, instance in pool.instances.items()
-        if instance.down and id in seen.nodes and id not in pool.departures and pool.acting
-        if instance.ending or out_of_service.OUT_OF_SERVICE not in seen.nodes[id]["spec"].get("taints", ())
-    ]
-
-
-def needs_drain_function(pools: Sequence[Pool], seen: Survey) -> bool:
+def needs_drain_function(pools: Sequence[Listing], seen: Survey) -> bool:
     """Whether there is work that a drain function, if one is running at all, should be at."""
-    for node in seen.nodes.values():
-        if order := marks.request_of(node):
-            progress = marks.progress_of(node)
-            if order.origin is Origin.STACK or progress is None or progress.phase is Phase.DRAINING:
-                return True
-    return any(endings.needs_drainer(d, pool.now) for pool in pools for d in pool.departures.values())
+    departing = any(needs_drainer(d, pool.now) for pool in pools for d in pool.departures.values())
+    return departing or any(map(marks.is_unfinished, seen.nodes.values()))
 
 
-def keep_nodes(pools: Sequence[Pool], seen: Survey, sure: bool) -> None:
+def keep_nodes(context: Context, pools: Sequence[Pool], seen: Survey, sure: bool) -> None:
     """Labels and the condition, on every managed node. Unless we are `sure` of notices, it is Unknown."""
 
     def keep(pool: Pool, id: str) -> None:
@@ -72,49 +71,41 @@ def keep_nodes(pools: Sequence[Pool], seen: Survey, sure: bool) -> None:
             if market := pool.market_of(id):
                 inventory.label(seen.api, node, market)
             departure = pool.departures.get(id)
-            doomed = bool(
-                marks.request_of(node) or (departure and (departure.wants_drain or departure.window))
-            )
+            leaving = departure and (departure.wants_drain or departure.window)
+            doomed = bool(leaving or marks.request_of(node))
             if doomed or not _marked_since(seen.api, node, sure):
                 marks.set_expired(seen.api, node, doomed or (False if sure else None))
             if not departure and (instance.state == "running" if instance else nodes.is_ready(node)):
                 out_of_service.revive(seen.api, node)
 
     ours = [(pool, id) for pool in pools if pool.acting for id in pool.members if id in seen.nodes]
-    with ThreadPoolExecutor(WRITERS) as threads:
+    with context.executor(WRITERS) as threads:
         list(threads.map(lambda each: keep(*each), ours))
-    for pod in recover_strays(seen.api):
+    for pod in recover_strays(seen.api, context.clock.now()):
         log.warning("pod_given_back", pod=pod)
 
 
 def _marked_since(api: Api, node: Json, sure: bool) -> bool:
     """Before the condition is lowered: a notice may have come after the list was read."""
-    status = next((c["status"] for c in node["status"]["conditions"] if c["type"] == marks.EXPIRED), None)
-    if status == ("False" if sure else "Unknown"):
+    if condition(node, marks.EXPIRED).get("status") == ("False" if sure else "Unknown"):
         return False
     return marks.request_of(api.get(nodes.node_path(nodes.name_of(node)))) is not None
 
 
-def report_spotpools(pools: Sequence[Pool], seen: Survey) -> None:
+def report_spotpools(pools: Sequence[Listing], seen: Survey) -> None:
     managed, taken = {pool.name: pool for pool in pools if pool.managed}, dict[str, str]()
     for spotpool in seen.spotpools:
         group, name = spotpools.group_of(spotpool), spotpool["metadata"]["name"]
+        report = partial(spotpools.report, seen.api, spotpool)
         with nodes.unless_deleted():
             if group not in managed:
                 message = f"this cluster has no group {group} that is tagged spotkeeper.io/managed=true"
-                spotpools.report(seen.api, spotpool, False, "GroupNotManaged", message)
+                report(False, "GroupNotManaged", message)
             elif (first := taken.setdefault(group, name)) != name:
-                spotpools.report(seen.api, spotpool, False, "Duplicate", f"the SpotPool {first} is in force")
-            else:
-                now = status_of(managed[group])
-                spotpools.report(
-                    seen.api,
-                    spotpool,
-                    now.ready,
-                    now.reason,
-                    "; ".join((now.message, *now.notes)),
-                    target=now.target,
-                    actual=now.actual,
-                    onDemandTarget=now.on_demand_target,
-                    onDemand=now.on_demand,
+                report(False, "Duplicate", f"the SpotPool {first} is in force")
+            elif isinstance(pool := managed[group], Pool):
+                now = status_of(pool)
+                figures = {"onDemandTarget": now.on_demand_target, "onDemand": now.on_demand}
+                report(
+                    now.ready, now.reason, now.explanation, target=now.target, actual=now.actual, **figures
                 )

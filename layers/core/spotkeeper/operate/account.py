@@ -6,14 +6,15 @@ The functions may not read these things, and need not: nothing on an interruptio
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
-from spotkeeper.aws.session import AwsError, pages
+from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.providers import fleet
 from spotkeeper.checks.clusters import connect_again
 from spotkeeper.checks.findings import Finding, failure, fine, warning
 from spotkeeper.operate import enrolment
-from spotkeeper.operate.stack import ADMIT_GROUP, Stack, ask_aws
+from spotkeeper.operate.stack import ADMIT_GROUP, Stack
 from spotkeeper.values import Json
 
 SPOT_ROLE = "AWSServiceRoleForEC2Spot"
@@ -21,16 +22,15 @@ FEWEST_EXECUTIONS = 20  # new accounts start with 10, which one cluster's drain 
 
 
 def check_stack(stack: Stack) -> Iterator[Finding]:
+    fix = "see its events in CloudFormation"
     if stack.status.endswith("_FAILED") or stack.status.startswith("DELETE"):
-        yield failure(
-            "stack", f"the stack is {stack.status}", "see its events in CloudFormation, and deploy it again"
-        )
+        yield failure("stack", f"the stack is {stack.status}", f"{fix}, and deploy it again")
     elif stack.status.startswith("UPDATE_ROLLBACK"):
-        yield warning("stack", "the stack's last update was rolled back", "see its events in CloudFormation")
+        yield warning("stack", "the stack's last update was rolled back", fix)
 
 
-def check_concurrency(spot_nodes: int) -> Iterator[Finding]:
-    free = ask_aws("lambda", "get_account_settings")["AccountLimit"]["UnreservedConcurrentExecutions"]
+def check_concurrency(stack: Stack, spot_nodes: int) -> Iterator[Finding]:
+    free = stack.aws.call("lambda", "get_account_settings")["AccountLimit"]["UnreservedConcurrentExecutions"]
     needed = FEWEST_EXECUTIONS + 2 * spot_nodes  # each notice runs two functions
     fix = f"raise Lambda's concurrent executions to {max(needed, 1000)} in Service Quotas"
     message = f"Lambda's concurrency limit leaves the functions {free} executions at once"
@@ -43,10 +43,11 @@ def check_concurrency(spot_nodes: int) -> Iterator[Finding]:
 
 
 def check_triggers(stack: Stack, name: str) -> Iterator[Finding]:
-    arn = f"arn:{stack.partition}:lambda:{stack.region}:{stack.account}:function:{stack.functions[name]}"
-    rules = [str(rule) for rule in pages("events", "list_rule_names_by_target", "RuleNames", TargetArn=arn)]
+    aws = stack.aws
+    arn = f"arn:{stack.partition}:lambda:{aws.region}:{stack.account}:function:{stack.functions[name]}"
+    rules = list(aws.pages("events", "list_rule_names_by_target", "RuleNames", TargetArn=arn))
     disabled = [
-        rule for rule in rules if ask_aws("events", "describe_rule", Name=rule)["State"] == "DISABLED"
+        each for each in rules if aws.call("events", "describe_rule", Name=each)["State"] == "DISABLED"
     ]
     for rule in disabled:
         fix = f"run `aws events enable-rule --name {rule}`"
@@ -59,9 +60,9 @@ def check_triggers(stack: Stack, name: str) -> Iterator[Finding]:
         yield replace(fine("triggers", "started by enabled EventBridge rules"), function=name)
 
 
-def check_spot_role() -> Iterator[Finding]:
+def check_spot_role(stack: Stack) -> Iterator[Finding]:
     try:
-        ask_aws("iam", "get_role", RoleName=SPOT_ROLE)
+        stack.aws.call("iam", "get_role", RoleName=SPOT_ROLE)
     except AwsError as error:
         if error.code != "NoSuchEntity":
             raise
@@ -75,7 +76,7 @@ def check_spot_role() -> Iterator[Finding]:
 
 def check_failed_events(stack: Stack) -> Iterator[Finding]:
     url, counter = stack.outputs["FailedEventsUrl"], "ApproximateNumberOfMessages"
-    reply = ask_aws("sqs", "get_queue_attributes", QueueUrl=url, AttributeNames=[counter])
+    reply = stack.aws.call("sqs", "get_queue_attributes", QueueUrl=url, AttributeNames=[counter])
     if count := int(reply["Attributes"][counter]):
         fix = f"read them with `aws sqs receive-message --queue-url {url}`, then purge the queue"
         yield warning(
@@ -85,7 +86,7 @@ def check_failed_events(stack: Stack) -> Iterator[Finding]:
 
 def check_alarms(stack: Stack) -> Iterator[Finding]:
     topic = stack.outputs["AlarmTopicArn"]
-    subscribers = list(pages("sns", "list_subscriptions_by_topic", "Subscriptions", TopicArn=topic))
+    subscribers = list(stack.aws.pages("sns", "list_subscriptions_by_topic", "Subscriptions", TopicArn=topic))
     if any(each["SubscriptionArn"].startswith("arn:") for each in subscribers):
         yield fine("alarms", "the alarms have a subscriber")
     elif subscribers:
@@ -97,52 +98,52 @@ def check_alarms(stack: Stack) -> Iterator[Finding]:
 
 
 def check_admit_entry(stack: Stack, cluster: str) -> Iterator[Finding]:
-    role = stack.outputs.get("AdmitRoleArn")
+    role, entry = stack.outputs.get("AdmitRoleArn"), partial(enrolment.entry_groups, stack.aws, cluster)
     # Outside EKS, or with the roles in aws-auth, the other functions have no entry either.
-    uses_entries = role and enrolment.entry_groups(cluster, stack.outputs["DrainRoleArn"]) is not None
-    if role and uses_entries and ADMIT_GROUP not in (enrolment.entry_groups(cluster, role) or ()):
+    if role and entry(stack.outputs["DrainRoleArn"]) is not None and ADMIT_GROUP not in (entry(role) or ()):
         message = f"admit has no access entry in the group {ADMIT_GROUP}, so pods are not placed"
         yield failure("login", message, connect_again(cluster))
 
 
-def check_launch_settings(stack: Stack, pool: Pool) -> Iterator[Finding]:
+def check_launch_config(stack: Stack, pool: Pool) -> Iterator[Finding]:
     """What the launch templates name against what the stack was told of."""
-    templates = [fleet.template_data(each) for each in dict.fromkeys(o.template for o in pool.group.options)]
-    for role in sorted({role for data in templates for role in _roles(data)}):
+    named = dict.fromkeys(option.template for option in pool.group.options)
+    templates = [fleet.template_data(stack.aws, each) for each in named]
+    for role in sorted({role for data in templates for role in _roles(stack, data)}):
         if not any(fnmatchcase(role, pattern) for pattern in stack.listed("NodeRoleArns")):
             fix = f"add {role} to the stack's NodeRoleArns, and deploy it again"
             yield failure(
                 "node-role", f"the functions may not pass the nodes' role {role} (iam:PassRole)", fix
             )
-    for name in sorted({key for data in templates for key in _keys(data)}):
+    for name in sorted({key for data in templates for key in _keys(stack, data)}):
         yield from _check_key(stack, name)
 
 
-def _roles(template: Json) -> list[str]:
+def _roles(stack: Stack, template: Json) -> list[str]:
     profile = template.get("IamInstanceProfile", {})
     if not (name := profile.get("Name") or profile.get("Arn", "").rpartition("/")[2]):
         return []
-    found = ask_aws("iam", "get_instance_profile", InstanceProfileName=name)["InstanceProfile"]
+    found = stack.aws.call("iam", "get_instance_profile", InstanceProfileName=name)["InstanceProfile"]
     return [role["Arn"] for role in found["Roles"]]
 
 
-def _keys(template: Json) -> set[str]:
+def _keys(stack: Stack, template: Json) -> set[str]:
     """A volume with no key of its own takes the account's default, as does an unlisted root volume."""
     volumes = [each["Ebs"] for each in template.get("BlockDeviceMappings", ()) if "Ebs" in each]
     keys = {volume["KmsKeyId"] for volume in volumes if volume.get("KmsKeyId")}
     keyless = [volume for volume in volumes or [{}] if not volume.get("KmsKeyId")]
     if keyless and (
         any(volume.get("Encrypted") for volume in keyless)
-        or ask_aws("ec2", "get_ebs_encryption_by_default")["EbsEncryptionByDefault"]
+        or stack.aws.call("ec2", "get_ebs_encryption_by_default")["EbsEncryptionByDefault"]
     ):
-        keys.add(ask_aws("ec2", "get_ebs_default_kms_key_id")["KmsKeyId"])
+        keys.add(stack.aws.call("ec2", "get_ebs_default_kms_key_id")["KmsKeyId"])
     return {key for key in keys if not key.endswith("alias/aws/ebs")}
 
 
 def _check_key(stack: Stack, name: str) -> Iterator[Finding]:
     harm = "so an instance that spotkeeper launches would end right after launch"
     try:
-        key = ask_aws("kms", "describe_key", KeyId=name)["KeyMetadata"]
+        key = stack.aws.call("kms", "describe_key", KeyId=name)["KeyMetadata"]
     except AwsError as error:
         if error.code != "NotFoundException":
             raise

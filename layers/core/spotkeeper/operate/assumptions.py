@@ -2,55 +2,49 @@
 
 from collections.abc import Iterator
 
-from spotkeeper.aws.session import AwsError
-from spotkeeper.capacity.model.groups import Group, Instance
-from spotkeeper.capacity.model.pool import Pool, Strategy
+from spotkeeper.aws.session import Aws, AwsError
+from spotkeeper.capacity.model.groups import Group, Instance, Strategy
+from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.providers import groups
-from spotkeeper.checks.findings import Finding, Level, fine, some, warning
-from spotkeeper.operate.stack import ask_aws
-from spotkeeper.operate.timeline import Moment
-from spotkeeper.values import Json
+from spotkeeper.checks.findings import Finding, Level, fine, warning
+from spotkeeper.values import Json, some
 
 _REPORT = "if nothing else changed the group meanwhile, report this with the drill's JSON output"
 
 
-def check(before: Pool, old: Instance, new: Instance | None, moments: list[Moment]) -> Iterator[Finding]:
+def check(aws: Aws, before: Pool, old: Instance, new: Instance | None) -> Iterator[Finding]:
     """Only those that apply to this group."""
-    yield from _timing({moment.step: moment.seconds for moment in moments})
     if caveat := handicap(before):
         yield Finding(level=Level.NOTE, check="rebalance", message=caveat, fix="leave spare room for a drill")
-    if before.launchpad.spot_in_template:
+    if before.launch_config.spot_in_template:
         yield fine("spot-template", "the template fixes spot, so no on-demand fleet was tried from it")
     try:
-        if after := groups.read_group(before.name):
+        if after := groups.read_group(aws, before.name):
             yield from _capacity(before.group, after, old)
-            yield from _swap(after, old, new)
+            yield from _swap(aws, after, old, new)
         if before.group.eks_managed:
-            yield _node_group(before)
+            yield _node_group(aws, before)
     except AwsError as error:
         yield warning(
             "unchecked", f"could not look at the group afterwards: {error}", "see `spotkeeper status`"
         )
 
 
-def handicap(pool: Pool) -> str:
-    """How a drill is harder on this group than a real interruption is, or ""."""
-    if pool.buyer[0] in (Strategy.GROUP_UNASKED, Strategy.ITS_OWNER):
+def handicap(pool: Pool) -> str | None:
+    """How a drill is harder on this group than a real interruption is."""
+    if pool.strategy in (Strategy.REBALANCE, Strategy.HANDS_OFF):
         return (
             "this group hears of a real notice but not of a drill, so it may buy only once the node is gone"
         )
-    return ""
+    return None
 
 
-def _timing(seconds: dict[str, float]) -> Iterator[Finding]:
-    if "ready" not in seconds:
-        return
-    ready, deadline = seconds["ready"], seconds["deadline"]
+def timing(ready: float, deadline: float) -> Finding:
+    """Both are in seconds after the notice."""
     message = f"the replacement took pods {ready:.0f} s after the notice, {abs(deadline - ready):.0f} s"
     if ready <= deadline:
-        yield fine("timing", f"{message} before the deadline")
-    else:
-        yield warning("timing", f"{message} after the deadline", "make nodes boot sooner, or keep spare room")
+        return fine("timing", f"{message} before the deadline")
+    return warning("timing", f"{message} after the deadline", "make nodes boot sooner, or keep spare room")
 
 
 def _capacity(before: Group, after: Group, old: Instance) -> Iterator[Finding]:
@@ -65,13 +59,12 @@ def _capacity(before: Group, after: Group, old: Instance) -> Iterator[Finding]:
         yield warning("bystanders", f"other members left the group too: {some(lost)}", _REPORT)
 
 
-def _swap(after: Group, old: Instance, new: Instance | None) -> Iterator[Finding]:
-    reply = ask_aws(
-        "autoscaling", "describe_scaling_activities", AutoScalingGroupName=after.name, MaxRecords=100
-    )
+def _swap(aws: Aws, after: Group, old: Instance, new: Instance | None) -> Iterator[Finding]:
+    query: Json = {"AutoScalingGroupName": after.name, "MaxRecords": 100}
+    activities = aws.call("autoscaling", "describe_scaling_activities", **query)["Activities"]
 
     def latest(verb: str, id: str) -> Json | None:
-        found = (each for each in reply["Activities"] if each.get("Description", "").startswith(verb))
+        found = (each for each in activities if each.get("Description", "").startswith(verb))
         return next((each for each in found if id in each["Description"]), None)
 
     if new is None or not (attach := latest("Attaching", new.id)):
@@ -98,13 +91,11 @@ def _went(activity: Json) -> str:
     return f"took {(activity['EndTime'] - activity['StartTime']).total_seconds():.1f} s"
 
 
-def _node_group(pool: Pool) -> Finding:
+def _node_group(aws: Aws, pool: Pool) -> Finding:
     name = pool.group.tags["eks:nodegroup-name"]
-    found = ask_aws("eks", "describe_nodegroup", clusterName=pool.cluster, nodegroupName=name)["nodegroup"]
+    found = aws.call("eks", "describe_nodegroup", clusterName=pool.cluster, nodegroupName=name)["nodegroup"]
     issues = [issue["message"] for issue in found.get("health", {}).get("issues", ())]
     message = f"EKS says that the managed node group {name} is {found['status']}"
-    return (
-        warning("node-group", f"{message}: {some(issues)}", _REPORT)
-        if issues
-        else fine("node-group", message)
-    )
+    if issues:
+        return warning("node-group", f"{message}: {some(issues)}", _REPORT)
+    return fine("node-group", message)

@@ -1,147 +1,186 @@
-"""`connect`: let the stack into a cluster and opt groups in, or print that for GitOps."""
+"""`connect`: let the stack into a cluster and opt groups in, print that for GitOps, or undo it."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from shlex import join
 from uuid import uuid4
 
+import tenacity
 import yaml
 
-from spotkeeper.aws import eks
-from spotkeeper.capacity.model.groups import Group, LaunchConfig
-from spotkeeper.capacity.model.pool import Pool, cluster_of
-from spotkeeper.capacity.providers import groups
-from spotkeeper.checks import functions
-from spotkeeper.checks.findings import Checklist, Finding, Level, some
-from spotkeeper.checks.pools import lacks_hook
+from spotkeeper.aws import eks, messages
+from spotkeeper.capacity.model.groups import Group, cluster_of
+from spotkeeper.capacity.providers import groups, instances
+from spotkeeper.capacity.store import Store
+from spotkeeper.checks.findings import Checklist, Finding, Level
+from spotkeeper.checks.functions import ANSWER_SECONDS
+from spotkeeper.drain.api import marks
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.kube.client import Api
-from spotkeeper.names import KUBECONFIG_SECRET, MANAGED_TAG
+from spotkeeper.jobs.uninstall import Scope
+from spotkeeper.kube import nodes
+from spotkeeper.kube.client import Api, Patch
+from spotkeeper.names import KUBECONFIG_SECRET, LEADER_LEASE, PREFIX, STANDBY_LEASE
+from spotkeeper.nodes import inventory, spotpools
 from spotkeeper.operate import enrolment, manifests
-from spotkeeper.operate.clusters import Login
-from spotkeeper.operate.stack import Stack
+from spotkeeper.operate.enrolment import Confirm, Edit
+from spotkeeper.operate.login import Login
+from spotkeeper.operate.stack import NoStack, Stack, find_stack
 from spotkeeper.shares.api.webhook import webhook_manifest
-from spotkeeper.values import Json, Value
+from spotkeeper.values import Json, some
 
 ACCESS_SECONDS = 45  # EKS takes a while to honour a new entry, and the API server remembers a refusal
-
-Confirm = Callable[[str], bool]
-
-
-class Change(Value):
-    did: str
-    what: str
+UNINSTALL_SECONDS = 900
+LEASES = "coordination.k8s.io/v1"
 
 
-@dataclass(frozen=True)
 class Connection:
-    stack: Stack
-    cluster: str
-    login: Login
-    group_names: Sequence[str]
+    def __init__(self, login: Login, cluster: str, group_names: Sequence[str]) -> None:
+        self._login, self._aws, self._cluster, self._group_names = login, login.aws, cluster, group_names
 
-    def connect(self, confirm_hook: Confirm) -> Iterator[Change]:
+    def connect(self, stack: Stack, confirm_hook: Confirm) -> Iterator[Edit]:
         """Nothing changes until every name is known to be right. Groups come last, once drains can work."""
-        api, chosen = self.login.enter(self.cluster), named_groups(self.group_names, self.cluster)
-        roles = self._roles()
-        if roles:
-            enrolment.require_access_entries(self.cluster)
-        url = self.stack.webhook_url(self.cluster)
+        api, chosen = self._login.enter(self._cluster), list(self._named_groups())
+        if roles := self._roles(stack):
+            enrolment.require_access_entries(self._aws, self._cluster)
+        url = stack.webhook_url(self._cluster)
         for manifest in manifests.wanted(url):
-            yield Change(did=manifests.apply(api, manifest), what=manifests.title(manifest))
-        if not url:
-            yield from remove_all(api, [webhook_manifest("")])
+            yield manifests.apply(api, manifest)
+        if url is None:
+            yield from manifests.remove(api, webhook_manifest(""))
         for role, group in roles.items():
-            yield Change(did=enrolment.grant(self.cluster, role, group), what=entry_title(role))
+            yield enrolment.grant(self._aws, self._cluster, role, group)
         for each in chosen:
-            yield from self._opt_in(each, confirm_hook)
+            _reopen(stack.store, each.name)
+            yield from enrolment.opt_in(self._aws, each, self._cluster, confirm_hook)
 
-    def verify(self) -> list[Finding]:
-        """What the drain function itself says of the cluster."""
-        checklist = Checklist(clusters=(self.cluster,), permissions=manifests.permissions())
-        until = time.monotonic() + ACCESS_SECONDS
-        while True:
-            found = functions.ask(self.stack.functions["drain"], checklist)
-            failed = [finding for finding in found if finding.level is Level.FAILURE]
-            if not any(each.check in ("login", "rbac") for each in failed) or time.monotonic() > until:
-                return failed
-            time.sleep(2)
+    @tenacity.retry(
+        retry=tenacity.retry_if_result(lambda failed: any(f.check in ("login", "rbac") for f in failed)),
+        stop=tenacity.stop_after_delay(ACCESS_SECONDS),
+        wait=tenacity.wait_fixed(2),
+        retry_error_callback=lambda last: last.outcome and last.outcome.result(),
+    )
+    def verify(self, stack: Stack) -> list[Finding]:
+        """What the drain function itself finds wrong with the cluster."""
+        found = stack.ask("drain", Checklist(clusters=(self._cluster,), permissions=manifests.permissions()))
+        return [finding for finding in found if finding.level is Level.FAILURE]
 
-    def printed(self) -> str:
+    def printed(self, stack: Stack) -> str:
         """The manifests, under comments that give AWS's side as commands."""
-        url = self.stack.webhook_url(self.cluster)
+        cluster, url = self._cluster, stack.webhook_url(self._cluster)
         commands = [
-            f"aws eks create-access-entry {join(['--cluster-name', self.cluster, '--principal-arn', role])} "
-            f"--kubernetes-groups {group} --region {self.stack.region}"
-            for role, group in self._roles().items()
+            f"aws eks create-access-entry {join(['--cluster-name', cluster, '--principal-arn', role])} "
+            f"--kubernetes-groups {group} --region {self._aws.region}"
+            for role, group in self._roles(stack).items()
         ]
         notes = ["These manifests need an access entry for each of the stack's roles:", *commands]
         if not commands:
-            secret = KUBECONFIG_SECRET.format(cluster=self.cluster)
-            notes = [
-                f"EKS has no cluster {self.cluster!r} here, so the secret {secret!r} must hold a kubeconfig."
-            ]
-        for each in named_groups(self.group_names, self.cluster):
-            tags = ", ".join(map("=".join, enrolment.opt_in_tags(each, self.cluster).items()))
+            secret = KUBECONFIG_SECRET.format(cluster=cluster)
+            notes = [f"EKS has no cluster {cluster!r} here, so the secret {secret!r} must hold a kubeconfig."]
+        for each in self._named_groups():
+            tags = ", ".join(map("=".join, enrolment.opt_in_tags(each, cluster).items()))
             notes.append(f"Tag the group {each.name!r} and its instances with {tags}, propagated at launch.")
         if url:
             notes.append("The webhook's URL ends in a secret: keep that manifest where you keep secrets.")
-        return "".join(f"# {note}\n" for note in notes) + yaml.safe_dump_all(
-            manifests.wanted(url), sort_keys=False
-        )
+        comments = "".join(f"# {note}\n" for note in notes)
+        return comments + yaml.safe_dump_all(manifests.wanted(url), sort_keys=False)
 
-    def _roles(self) -> dict[str, str]:
-        return self.stack.cluster_groups if eks.read_endpoint(self.cluster) else {}
+    def undo(self, stack_name: str, confirm: Confirm, waiting: Callable[[str], None]) -> Iterator[Edit]:
+        """Finish the open work, and then take back the tags, the access and the manifests.
 
-    def _opt_in(self, group: Group, confirm_hook: Confirm) -> Iterator[Change]:
-        self._reopen(group.name)
-        changed = enrolment.opt_in(group, self.cluster)
-        yield Change(did="tagged" if changed else "unchanged", what=f"group {group.name}: {MANAGED_TAG}=true")
-        # Read again: a member that was launched just now missed the group's tag.
-        if tagged := enrolment.tag_instances(list((groups.read_group(group.name) or group).members)):
-            yield Change(did="tagged", what=f"group {group.name}: {some(tagged)}")
-        if lacks_hook(Pool(group, 0, launchpad=LaunchConfig(hooks=groups.read_hooks(group.name)))):
-            if confirm_hook(
-                f"Add a terminate hook to {group.name}, so that it drains a node before ending it?"
-            ):
-                enrolment.add_hook(group.name)
-                yield Change(did="created", what=hook_title(group))
-            else:
-                what = f"group {group.name}: no terminate hook, so it ends nodes undrained; --hook adds one"
-                yield Change(did="skipped", what=what)
+        If groups are named, only those are opted out, and the cluster stays connected.
+        """
+        stack = self._stack_unless_deleted(stack_name, confirm)
+        api = self._login.enter(self._cluster)
+        chosen = list(self._named_groups() if self._group_names else self._groups_of_cluster())
+        if not self._group_names:
+            yield from manifests.remove(api, webhook_manifest(""))  # so that no share starts a new move
+        self._uninstall(stack, waiting)
+        for stale in chosen:
+            if group := groups.read_group(self._aws, stale.name):  # its members may have changed meanwhile
+                yield from enrolment.opt_out(self._aws, group)
+                _remove_conditions(api, group)
+        if self._group_names:
+            return
+        self._uninstall(stack, waiting)  # a notice may have come just before the tags went
+        if eks.read_endpoint(self._aws, self._cluster):
+            roles = stack.cluster_groups if stack else enrolment.roles_in_our_groups(self._aws, self._cluster)
+            for role in roles:
+                yield from enrolment.revoke(self._aws, self._cluster, role)
+        shipped = manifests.shipped()
+        declared = some(each["metadata"]["name"] for each in spotpools.read_spotpools(api))
+        if declared and not confirm(f"Delete the SpotPool definition, and with it {declared}?"):
+            shipped = [each for each in shipped if each["kind"] != "CustomResourceDefinition"]
+            what = f"the SpotPool definition, which holds {declared}; --yes removes it"
+            yield Edit(did="kept", what=what)
+        yield from manifests.remove(api, *shipped, *_leases(api))
 
-    def _reopen(self, pool: str) -> None:
-        """An undo holds a pool's moves back for minutes. That lapses by itself, so this may fail."""
-        table, holder = self.stack.table, uuid4().hex
-        with suppress(SpotkeeperError):
-            if table.ledger(pool).closing_until > time.time():
-                ledger = table.acquire(pool, holder, time.time())
-                table.save(pool, holder, replace(ledger, closing_until=0), time.time())
-                table.release(pool, holder)
+    def _roles(self, stack: Stack) -> dict[str, str]:
+        return stack.cluster_groups if eks.read_endpoint(self._aws, self._cluster) else {}
+
+    def _named_groups(self) -> Iterator[Group]:
+        aws, cluster = self._aws, self._cluster
+        for name in dict.fromkeys(self._group_names):
+            if (group := groups.read_group(aws, name)) is None:
+                ours = some(g.name for g in groups.tagged_groups(aws, "") if cluster_of(g.tags) == cluster)
+                known = f"those of {cluster} are: {ours}" if ours else f"none is tagged for {cluster}"
+                raise SpotkeeperError(f"there is no Auto Scaling group {name} here; {known}")
+            if (named := cluster_of(group.tags)) and named != cluster:
+                raise SpotkeeperError(f"the group {name} is tagged for the cluster {named}, not {cluster}")
+            yield group
+
+    def _groups_of_cluster(self) -> Iterator[Group]:
+        for group in groups.tagged_groups(self._aws, PREFIX):
+            members = () if cluster_of(group.tags) else group.members
+            tags = (each.tags for each in instances.read_instances(self._aws, members).values())
+            if next(filter(None, map(cluster_of, (group.tags, *tags))), None) == self._cluster:
+                yield group
+
+    def _stack_unless_deleted(self, name: str, confirm: Confirm) -> Stack | None:
+        try:
+            return find_stack(self._login, name)
+        except NoStack as error:
+            # A stack of another name would lose its access with its work half done.
+            if confirm(f"There is no stack {name} here. Has it been deleted?"):
+                return None
+            fix = "name it with --stack, or if it has been deleted give --yes"
+            raise NoStack(f"there is no stack {name} here: {fix}") from error
+
+    def _uninstall(self, stack: Stack | None, waiting: Callable[[str], None]) -> None:
+        if stack is None:  # deleting it finished all open work
+            return
+        function, until = stack.functions["reconcile"], time.monotonic() + UNINSTALL_SECONDS
+        event = {"action": "wind-down", **Scope(cluster=self._cluster, pools=tuple(self._group_names)).dump()}
+        while left := (messages.run_function(self._aws, function, event, ANSWER_SECONDS) or {})["left"]:
+            if time.monotonic() > until:
+                raise SpotkeeperError(f"the stack keeps its access, since this is unfinished: {some(left)}")
+            for work in left:
+                waiting(work)
+            time.sleep(1)
 
 
-def named_groups(names: Sequence[str], cluster: str) -> list[Group]:
-    found = []
-    for name in dict.fromkeys(names):
-        if (group := groups.read_group(name)) is None:
-            ours = some(each.name for each in groups.tagged_groups("") if cluster_of(each.tags) == cluster)
-            known = f"those of {cluster} are: {ours}" if ours else f"none is tagged for {cluster}"
-            raise SpotkeeperError(f"there is no Auto Scaling group {name} here; {known}")
-        if (named := cluster_of(group.tags)) not in ("", cluster):
-            raise SpotkeeperError(f"the group {name} is tagged for the cluster {named}, not {cluster}")
-        found.append(group)
-    return found
+def _reopen(store: Store, pool: str) -> None:
+    """An undo holds a pool's moves back for minutes. That lapses by itself, so this may fail."""
+    holder = uuid4().hex
+    with suppress(SpotkeeperError):
+        if store.state(pool).uninstalling_until > time.time():
+            state = store.acquire(pool, holder, time.time())
+            store.save(pool, holder, replace(state, uninstalling_until=0), time.time())
+            store.release(pool, holder)
 
 
-def entry_title(role: str) -> str:
-    return f"access entry {role.rpartition('/')[2]}"
+def _leases(api: Api) -> Iterator[Json]:
+    """An agent or `spotkeeper drain` may hold the drain controller's lease, so only the functions' own go."""
+    for lease in api.items(f"/apis/{LEASES}/leases"):
+        if lease["metadata"]["name"] in (LEADER_LEASE, STANDBY_LEASE):
+            yield lease | {"apiVersion": LEASES, "kind": "Lease"}
 
 
-def hook_title(group: Group) -> str:
-    return f"group {group.name}: terminate hook {enrolment.HOOK}"
-
-
-def remove_all(api: Api, held: list[Json]) -> Iterator[Change]:
-    return (Change(did="removed", what=manifests.title(each)) for each in held if manifests.remove(api, each))
+def _remove_conditions(api: Api, group: Group) -> None:
+    """Nobody will keep them true any more. The market's label stays, since pods may select by it."""
+    stale = {"status": {"conditions": [{"type": marks.EXPIRED, "$patch": "delete"}]}}
+    for node in inventory.nodes_of(api, group.members).values():
+        if not marks.request_of(node):
+            with nodes.unless_deleted():
+                api.patch(f"{nodes.node_path(nodes.name_of(node))}/status", stale, Patch.STRATEGIC)

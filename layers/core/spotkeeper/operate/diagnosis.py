@@ -1,76 +1,72 @@
 """`doctor`: every check at once. The functions answer for themselves; the rest is read as the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.checks import functions as checks
-from spotkeeper.checks import pools as soundness
+from spotkeeper.capacity.reader import Depth
+from spotkeeper.checks import functions
+from spotkeeper.checks import pools as pool_checks
 from spotkeeper.checks.clusters import digest
-from spotkeeper.checks.findings import Checklist, Finding, Level, failure, warning
-from spotkeeper.checks.functions import Check
+from spotkeeper.checks.findings import Checklist, Finding, Level, failure, guarded, warning
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.jobs.audit import knock
 from spotkeeper.names import MANAGED_TAG
-from spotkeeper.operate import account, manifests, survey
-from spotkeeper.operate.stack import Stack
+from spotkeeper.operate import account, manifests
+from spotkeeper.operate.stack import Stack, clusters_of
 from spotkeeper.values import Market
 
 JOIN_SECONDS = 300  # a younger instance may simply not have registered yet
 WORKERS = 12
 
 
-def diagnose(stack: Stack, cluster: str = "") -> list[Finding]:
+def diagnose(stack: Stack, cluster: str | None) -> list[Finding]:
     """Of one cluster and its pools, or of all."""
-    everything = survey.read_all(stack)
-    chosen = [pool for pool in everything if cluster in ("", pool.cluster)]
+    everything, unread = stack.read_pools(Depth.ALWAYS)
+    chosen = [pool for pool in everything if cluster in (None, pool.cluster)]
     managed = [pool for pool in chosen if pool.managed]
-    pools, unread = survey.with_launchpads(managed)
     groups = {pool.name: pool.group for pool in everything}
-    found = [finding for pool in pools for finding in soundness.findings(pool, groups)]
-    found += [replace(_unchecked("the group", error), pool=name) for name, error in unread.items()]
-    found += [
-        f
-        for pool in (*pools, *(p for p in chosen if not p.managed))
-        for f in soundness.setting_findings(pool)
-    ]
+    found: list[Finding] = []
+    for pool in chosen:
+        if pool.managed and pool.name in unread:
+            found.append(replace(_unchecked("the group", unread[pool.name]), pool=pool.name))
+        else:
+            found += pool_checks.findings(pool, groups)
     if not managed:
         message = f"no group{f' of {cluster}' if cluster else ''} is tagged {MANAGED_TAG}=true"
-        found.append(
-            failure("opt-in", message, f"run `spotkeeper connect {cluster or 'CLUSTER'} --group NAME`")
-        )
-    clusters = sorted({cluster, *(pool.cluster for pool in managed)} - {""})
-    with ThreadPoolExecutor(WORKERS) as threads:
-        asked = threads.map(lambda check: list(check()), _questions(stack, clusters, managed, found))
-        read = threads.map(lambda each: _guarded(*each), _readings(stack, clusters, pools))
-        found += [finding for findings in (*asked, *read) for finding in findings]
-    clusters_of = {pool.name: pool.cluster for pool in chosen}
-    return _condensed(replace(each, cluster=clusters_of.get(each.pool, each.cluster)) for each in found)
-
-
-def _questions(stack: Stack, clusters: list[str], pools: list[Pool], found: list[Finding]) -> list[Check]:
-    access = Checklist(clusters=tuple(clusters), permissions=manifests.permissions())
+        fix = f"run `spotkeeper connect {cluster or 'CLUSTER'} --group NAME`"
+        found.append(failure("opt-in", message, fix))
+    clusters = [cluster] if cluster else clusters_of(managed)
     webhooks = {}
     try:
-        webhooks = {name: (url := stack.webhook_url(name)) and digest(url) for name in clusters}
+        webhooks = {name: digest(url) if (url := stack.webhook_url(name)) else "" for name in clusters}
     except SpotkeeperError as error:
         found.append(_unchecked("the webhook", error))
+    with ThreadPoolExecutor(WORKERS) as threads:
+        asked = [
+            threads.submit(stack.ask, *each) for each in _checklists(clusters, managed, webhooks).items()
+        ]
+        asked.append(threads.submit(functions.knock, stack.aws, stack.functions.get("admit")))
+        readable = [pool for pool in managed if pool.name not in unread]
+        asked += [threads.submit(list, check) for check in _account_checks(stack, clusters, readable)]
+    found += [finding for answer in asked for finding in answer.result()]
+    homes = {pool.name: pool.cluster for pool in chosen}
+    return _condensed(replace(each, cluster=homes.get(each.pool, each.cluster)) for each in found)
+
+
+def _checklists(clusters: list[str], pools: list[Pool], webhooks: dict[str, str]) -> dict[str, Checklist]:
+    """What each function is asked."""
+    access = Checklist(clusters=tuple(clusters), permissions=manifests.permissions())
     of = {name: [pool for pool in pools if pool.cluster == name] for name in clusters}
     closely = replace(
         access,
         webhooks=webhooks,
         members={name: {pool.name: _settled(pool) for pool in own} for name, own in of.items()},
-        spot_instances={name: tuple(id for pool in own for id in _on_spot(pool)) for name, own in of.items()},
+        spot_instances={name: _on_spot(own) for name, own in of.items()},
     )
-    functions = stack.functions
-    return [
-        partial(checks.ask, functions["drain"], access),
-        partial(checks.ask, functions["reconcile"], closely),
-        partial(checks.ask, functions["compensate"], Checklist(pools=tuple(pool.name for pool in pools))),
-        partial(knock, functions.get("admit", "")),
-    ]
+    launches = Checklist(pools=tuple(pool.name for pool in pools))
+    return {"drain": access, "reconcile": closely, "compensate": launches}
 
 
 def _settled(pool: Pool) -> tuple[str, ...]:
@@ -79,54 +75,31 @@ def _settled(pool: Pool) -> tuple[str, ...]:
     return tuple(each.id for each in old or running)
 
 
-def _on_spot(pool: Pool) -> list[str]:
-    return [id for id in pool.members if pool.market_of(id) is Market.SPOT]
+def _on_spot(pools: list[Pool]) -> tuple[str, ...]:
+    return tuple(id for pool in pools for id in pool.members if pool.market_of(id) is Market.SPOT)
 
 
-def _readings(
-    stack: Stack, clusters: list[str], pools: list[Pool]
-) -> list[tuple[str, Check, dict[str, str]]]:
-    """What each is about, the check, and whom its findings concern."""
-    spot_nodes = sum(len(_on_spot(pool)) for pool in pools)
-    general: dict[str, Check] = {
-        "the stack": partial(account.check_stack, stack),
-        "Lambda's concurrency": partial(account.check_concurrency, spot_nodes),
-        "the spot service role": account.check_spot_role,
-        "the dead-letter queue": partial(account.check_failed_events, stack),
-        "the alarms' subscribers": partial(account.check_alarms, stack),
-        **{
-            f"the rules that start {name}": partial(account.check_triggers, stack, name)
-            for name in ("drain", "compensate", "reconcile")
-        },
-    }
-    return [
-        *((what, check, {}) for what, check in general.items()),
-        *(("admit's access", partial(account.check_admit_entry, stack, c), {"cluster": c}) for c in clusters),
-        *(
-            (
-                "the nodes' role and keys",
-                partial(account.check_launch_settings, stack, pool),
-                {"pool": pool.name},
-            )
-            for pool in pools
-            if not pool.buyer[1] or pool.ledger.denied
-        ),
-    ]
+def _account_checks(stack: Stack, clusters: list[str], pools: list[Pool]) -> Iterator[Iterable[Finding]]:
+    def about(what: str, check: Iterator[Finding], cluster: str = "", pool: str = "") -> Iterable[Finding]:
+        return guarded(check, partial(_unchecked, what), cluster, pool)
 
-
-def _guarded(what: str, check: Check, where: dict[str, str]) -> list[Finding]:
-    found: list[Finding] = []
-    try:
-        found.extend(check())
-    except SpotkeeperError as error:
-        found.append(_unchecked(what, error))
-    return [replace(finding, **where) for finding in found]
+    yield account.check_stack(stack)
+    yield about("Lambda's concurrency", account.check_concurrency(stack, len(_on_spot(pools))))
+    yield about("the spot service role", account.check_spot_role(stack))
+    yield about("the dead-letter queue", account.check_failed_events(stack))
+    yield about("the alarms' subscribers", account.check_alarms(stack))
+    for name in ("drain", "compensate", "reconcile"):
+        yield about(f"the rules that start {name}", account.check_triggers(stack, name))
+    for cluster in clusters:
+        yield about("admit's access", account.check_admit_entry(stack, cluster), cluster)
+    for pool in pools:
+        if not pool.obstacle or pool.state.denied:
+            yield about("the nodes' role and keys", account.check_launch_config(stack, pool), pool=pool.name)
 
 
 def _unchecked(what: str, error: SpotkeeperError) -> Finding:
-    return warning(
-        "unchecked", f"could not check {what}: {error}", "run this again, with credentials that may read it"
-    )
+    fix = "run this again, with credentials that may read it"
+    return warning("unchecked", f"could not check {what}: {error}", fix)
 
 
 def _condensed(found: Iterable[Finding]) -> list[Finding]:
@@ -135,16 +108,9 @@ def _condensed(found: Iterable[Finding]) -> list[Finding]:
     for finding in found:
         alike.setdefault(replace(finding, function=""), []).append(finding.function)
     explained = {finding.pool for finding in alike if finding.check == "node-role"}
-    order = list(Level)
-    return sorted(
-        (
-            replace(finding, function=", ".join(dict.fromkeys(filter(None, functions))))
-            for finding, functions in alike.items()
-            if not (finding.pool in explained and finding.message.startswith("may not launch"))
-        ),
-        key=lambda finding: (
-            finding.cluster or (finding.pool and "~"),
-            finding.pool,
-            -order.index(finding.level),
-        ),
-    )
+    kept = [
+        replace(finding, function=", ".join(dict.fromkeys(filter(None, names))), denied=False)
+        for finding, names in alike.items()
+        if not (finding.denied and finding.pool in explained)
+    ]
+    return sorted(kept, key=lambda f: (f.cluster or (f.pool and "~"), f.pool, -list(Level).index(f.level)))

@@ -1,12 +1,15 @@
 """What a connected cluster holds: the files in cluster/, and the webhook."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 
 from spotkeeper.checks.findings import Permission
-from spotkeeper.kube.client import Api, ClusterError, Patch
+from spotkeeper.kube.client import Api, Patch
+from spotkeeper.kube.nodes import unless_deleted
 from spotkeeper.names import KUBERNETES_GROUP
+from spotkeeper.operate.enrolment import Edit
 from spotkeeper.shares.api.webhook import webhook_manifest
 from spotkeeper.values import Json
 
@@ -15,15 +18,11 @@ FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[4] / "clust
 
 
 def shipped() -> list[Json]:
-    return [
-        each
-        for path in sorted(FOLDER.glob("*.yaml"))
-        for each in yaml.safe_load_all(path.read_bytes())
-        if each
-    ]
+    files = (yaml.safe_load_all(path.read_bytes()) for path in sorted(FOLDER.glob("*.yaml")))
+    return [manifest for file in files for manifest in file if manifest]
 
 
-def wanted(webhook_url: str) -> list[Json]:
+def wanted(webhook_url: str | None) -> list[Json]:
     return [*shipped(), *([webhook_manifest(webhook_url)] if webhook_url else [])]
 
 
@@ -35,12 +34,11 @@ def permissions() -> tuple[Permission, ...]:
         for each in manifests
         if any(subject["name"] == KUBERNETES_GROUP for subject in each.get("subjects", ()))
     }
-    rules = [
-        rule for each in manifests if each["metadata"]["name"] in bound for rule in each.get("rules", ())
-    ]
+    roles = [each for each in manifests if each["metadata"]["name"] in bound]
     found = (
         Permission(verb=verb, group=group, resource=resource, subresource=subresource, name=name)
-        for rule in rules
+        for role in roles
+        for rule in role.get("rules", ())
         for group in rule["apiGroups"]
         for resource, _, subresource in (each.partition("/") for each in rule["resources"])
         for verb in rule["verbs"]
@@ -49,7 +47,7 @@ def permissions() -> tuple[Permission, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def title(manifest: Json) -> str:
+def _title(manifest: Json) -> str:
     return f"{manifest['kind']} {manifest['metadata']['name']}"
 
 
@@ -60,24 +58,20 @@ def path(manifest: Json) -> str:
     return f"/apis/{manifest['apiVersion']}{scope}/{manifest['kind'].lower()}s/{meta['name']}"
 
 
-def apply(api: Api, manifest: Json) -> str:
-    """Says what it did."""
+def apply(api: Api, manifest: Json) -> Edit:
     before = api.find(path(manifest))
     after = api.patch(path(manifest), manifest, Patch.APPLY, fieldManager="spotkeeper", force="true")
     if before is None:
-        return "created"
-    return "unchanged" if _content(before) == _content(after) else "updated"
+        return Edit(did="created", what=_title(manifest))
+    return Edit(did="unchanged" if _content(before) == _content(after) else "updated", what=_title(manifest))
 
 
 def _content(held: Json) -> Json:
     return {key: value for key, value in held.items() if key not in ("metadata", "status")}
 
 
-def remove(api: Api, manifest: Json) -> bool:
-    try:
-        api.delete(path(manifest))
-    except ClusterError as error:
-        if error.status != 404:
-            raise
-        return False
-    return True
+def remove(api: Api, *manifests: Json) -> Iterator[Edit]:
+    for manifest in manifests:
+        with unless_deleted():
+            api.delete(path(manifest))
+            yield Edit(did="removed", what=_title(manifest))

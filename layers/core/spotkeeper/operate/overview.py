@@ -10,23 +10,24 @@ from spotkeeper.capacity.model.departures import Departure
 from spotkeeper.capacity.model.groups import Instance
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import status
+from spotkeeper.capacity.policy.steps import is_idle
 from spotkeeper.capacity.providers import instances
-from spotkeeper.capacity.reader import with_launch_facts
+from spotkeeper.capacity.reader import Depth
 from spotkeeper.capacity.savings import read_savings
+from spotkeeper.clock import Clock
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.requests import PodReport, Progress
 from spotkeeper.drain.policy import outcomes
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.nodes import inventory
-from spotkeeper.operate import survey, timeline
-from spotkeeper.operate.clusters import Login
-from spotkeeper.operate.stack import Stack
+from spotkeeper.operate import timeline
+from spotkeeper.operate.stack import READERS, Stack, clusters_of
 from spotkeeper.shares.model.shares import Share
 from spotkeeper.shares.reconciler import read_shares
 from spotkeeper.values import Market, Value
 
 
-class Work(Value):
+class OpenWork(Value):
     instance_id: str = ""
     what: str
     state: str
@@ -38,16 +39,16 @@ class PoolStatus(status.Status):
     cluster: str
     spot: int
     savings_per_hour: float | None
-    work: tuple[Work, ...]
+    work: tuple[OpenWork, ...]
 
 
-class Workload(Share):
+class WorkloadStatus(Share):
     cluster: str
 
 
 class Overview(Value):
     pools: tuple[PoolStatus, ...]
-    workloads: tuple[Workload, ...]
+    workloads: tuple[WorkloadStatus, ...]
     savings_per_hour: float | None  # in US dollars, of the pools whose prices are known
     notes: tuple[str, ...]
 
@@ -64,18 +65,13 @@ class Story(Value):
     pods: tuple[PodReport, ...]
 
 
-def read_overview(stack: Stack, login: Login) -> Overview:
-    pools = [
-        pool for pool in survey.read_all(stack) if pool.managed or pool.problems or status.has_records(pool)
-    ]
+def read_overview(stack: Stack) -> Overview:
+    everything, _ = stack.read_pools(Depth.IF_NEEDED)  # what was not read would only sharpen a reason
+    pools = [pool for pool in everything if pool.managed or pool.problems or not is_idle(pool)]
     notes, savings = [], {}
-    with ThreadPoolExecutor(survey.READERS) as threads:
-        priced = threads.submit(read_savings, pools)
-        clusters = sorted({pool.cluster for pool in pools if pool.managed} - {""})
-        shares = {
-            name: threads.submit(lambda name: read_shares(login.enter(name)), name) for name in clusters
-        }
-        pools = list(threads.map(_with_launch_facts, pools))
+    with ThreadPoolExecutor(READERS) as threads:
+        priced = threads.submit(read_savings, stack.aws, ThreadPoolExecutor, pools)
+        shares = {name: threads.submit(_workloads, stack, name) for name in clusters_of(pools)}
     try:
         savings = priced.result()
     except AwsError as error:
@@ -83,7 +79,7 @@ def read_overview(stack: Stack, login: Login) -> Overview:
     workloads = []
     for cluster, read in shares.items():
         try:
-            workloads += [Workload(cluster=cluster, **vars(share)) for share in read.result()]
+            workloads += read.result()
         except SpotkeeperError as error:
             notes.append(f"the workloads of {cluster} are unknown: {error}")
     known = [saved for saved in savings.values() if saved is not None]
@@ -95,16 +91,15 @@ def read_overview(stack: Stack, login: Login) -> Overview:
     )
 
 
-def _with_launch_facts(pool: Pool) -> Pool:
-    with suppress(AwsError):  # they only sharpen the reason
-        return with_launch_facts(pool)
-    return pool
+def _workloads(stack: Stack, cluster: str) -> list[WorkloadStatus]:
+    shares = read_shares(stack.login.enter(cluster), Clock())
+    return [WorkloadStatus(cluster=cluster, **vars(share)) for share in shares]
 
 
 def _status(pool: Pool, saved: float | None) -> PoolStatus:
     now = status.status_of(pool)
     if not pool.managed and not pool.problems:
-        now = replace(now, reason="NotManaged", message="open work is being finished")
+        now = replace(now, reason=status.Reason.NOT_MANAGED, message="open work is being finished")
     return PoolStatus(
         **vars(now),
         name=pool.name,
@@ -115,26 +110,23 @@ def _status(pool: Pool, saved: float | None) -> PoolStatus:
     )
 
 
-def _work(pool: Pool) -> Iterator[Work]:
-    ledger = pool.ledger
-    for id, departure in pool.departures.items():
-        failed = bool(
-            (departure.failure and not departure.replacement) or departure.refused or departure.cut_off
-        )
-        yield Work(instance_id=id, what=departure.cause, state=_progress(departure, pool.now), failed=failed)
-    for id, move in ledger.moves.items():
+def _work(pool: Pool) -> Iterator[OpenWork]:
+    for id, each in pool.departures.items():
+        failed = bool((each.failure and not each.replacement) or each.refused or each.cut_off)
+        yield OpenWork(instance_id=id, what=each.cause, state=_progress(each, pool.now), failed=failed)
+    for id, move in pool.state.moves.items():
         if id not in pool.departures:
             state = f"waits for its {move.market} replacement" if move.market else "waits for its drain"
-            yield Work(instance_id=id, what=move.cause, state=state)
-    for id, spare in ledger.spares.items():
-        if not spare.ready:
-            state = f"{spare.market} {spare.instance_type} in {spare.zone}, not yet seen Ready"
-            yield Work(instance_id=id, what="replacement", state=state)
-    if ledger.lending:
-        yield Work(what="fallback", state=f"{ledger.lending.nodes} borrowed from {ledger.lending.group}")
-    if ledger.failure and not ledger.failure.covered:
-        state = f"failing since {timeline.clock_time(ledger.failure.since)}: {ledger.failure.reason}"
-        yield Work(what="compensation", state=state, failed=True)
+            yield OpenWork(instance_id=id, what=move.cause, state=state)
+    for id, new in pool.state.replacements.items():
+        if not new.ready:
+            state = f"{new.market} {new.instance_type} in {new.zone}, not yet seen Ready"
+            yield OpenWork(instance_id=id, what="replacement", state=state)
+    if fallback := pool.state.fallback_nodes:
+        yield OpenWork(what="fallback", state=f"{fallback.nodes} borrowed from {fallback.group}")
+    if (failure := pool.state.failure) and not failure.covered:
+        state = f"failing since {timeline.clock_time(failure.since)}: {failure.reason}"
+        yield OpenWork(what="compensation", state=state, failed=True)
 
 
 def _progress(departure: Departure, now: float) -> str:
@@ -157,33 +149,34 @@ def _progress(departure: Departure, now: float) -> str:
     return ", ".join(part for applies, part in parts if applies)
 
 
-def read_story(stack: Stack, login: Login, name: str) -> Story:
-    pools = survey.read_all(stack)
-    id = timeline.instance_named(name, pools, login)
+def read_story(stack: Stack, name: str) -> Story:
+    pools, _ = stack.read_pools()
+    id = stack.instance_named(name, pools)
     pool = next((pool for pool in pools if id in pool.instances or id in pool.departures), None)
     current = pool.departures.get(id) if pool else None
     # A departure that closes between the two reads is in both.
-    departures = {each.noticed_at: each for each in (*filter(None, [current]), *stack.table.history(id))}
-    instance = instances.read_instances([id]).get(id)
+    departures = {each.noticed_at: each for each in (*filter(None, [current]), *stack.store.history(id))}
+    instance = instances.read_instances(stack.aws, [id]).get(id)
     if not (instance or departures):
-        raise SpotkeeperError(f"{stack.region} has no instance {id}, and none has departed in the last week")
-    stored = stack.table.progress(id) if departures else None
-    live = _live_progress(login, current) if current else None
+        raise SpotkeeperError(
+            f"{stack.aws.region} has no instance {id}, and none has departed in the last week"
+        )
+    stored = stack.store.progress(id, Progress) if departures else None
+    live = _live_progress(stack, current) if current else None
+    episodes = (departures[at] for at in sorted(departures))
     return Story(
         instance_id=id,
         pool=pool.name if pool and pool.managed else next((each.pool for each in departures.values()), ""),
         instance=instance and replace(instance, tags={}),
-        departures=tuple(
-            Episode(**vars(each), timeline=tuple(timeline.moments(each)))
-            for _, each in sorted(departures.items())
-        ),
+        departures=tuple(Episode(**vars(each), timeline=tuple(timeline.moments(each))) for each in episodes),
         pods=outcomes.merged((stored or Progress()).pods, (live or Progress()).pods),
     )
 
 
-def _live_progress(login: Login, departure: Departure) -> Progress | None:
+def _live_progress(stack: Stack, departure: Departure) -> Progress | None:
     """The table's copy can be 15 s old."""
     with suppress(SpotkeeperError):
-        for node in inventory.nodes_of(login.enter(departure.cluster), [departure.instance_id]).values():
+        api = stack.login.enter(departure.cluster)
+        for node in inventory.nodes_of(api, [departure.instance_id]).values():
             return marks.progress_of(node)
     return None

@@ -1,41 +1,48 @@
 """The deployed stack, found with the user's own credentials."""
 
-import os
-import sys
-from dataclasses import dataclass
-from logging import StreamHandler
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 from spotkeeper.aws.secrets import read_secret
-from spotkeeper.aws.session import AwsError, call, forget, session, translated
+from spotkeeper.aws.session import AwsError
+from spotkeeper.aws.table import Table
+from spotkeeper.capacity.model.pool import Listing, Pool
+from spotkeeper.capacity.providers import instances
+from spotkeeper.capacity.reader import Depth, Reader
 from spotkeeper.capacity.store import Store
+from spotkeeper.checks import functions
+from spotkeeper.checks.findings import Checklist, Finding
+from spotkeeper.clock import Clock
 from spotkeeper.errors import SpotkeeperError
+from spotkeeper.kube import nodes
 from spotkeeper.names import KUBERNETES_GROUP
-from spotkeeper.nodes import access
+from spotkeeper.operate.login import Login
 from spotkeeper.shares.api.webhook import webhook_path
-from spotkeeper.telemetry import log
 from spotkeeper.values import Json
 
+READERS = 8
 ADMIT_GROUP = "spotkeeper-admit"
-READ_SECONDS = 20
 
 
 class NoStack(SpotkeeperError):
     pass
 
 
-@dataclass(frozen=True)
 class Stack:
-    name: str
-    region: str
-    partition: str
-    account: str
-    status: str
-    outputs: dict[str, str]
-    parameters: dict[str, str]
+    def __init__(self, login: Login, raw: Json) -> None:
+        self.login, self.aws = login, login.aws
+        self.name, self.status = str(raw["StackName"]), str(raw["StackStatus"])
+        _, self.partition, _, _, self.account, *_ = str(raw["StackId"]).split(":")
+        self.outputs = {each["OutputKey"]: str(each["OutputValue"]) for each in raw["Outputs"]}
+        self._parameters = {
+            each["ParameterKey"]: each["ParameterValue"] for each in raw.get("Parameters", ())
+        }
+        self.store = Store(Table(self.aws, self.outputs["TableName"]))
 
     @property
-    def table(self) -> Store:
-        return Store(self.outputs["TableName"])
+    def reader(self) -> Reader:
+        """A new one, which remembers nothing of an earlier look."""
+        return Reader(self.aws, self.store, Clock(), ThreadPoolExecutor)
 
     @property
     def functions(self) -> dict[str, str]:
@@ -50,57 +57,74 @@ class Stack:
         return {arn: group for name, group in groups.items() if (arn := self.outputs.get(f"{name}RoleArn"))}
 
     def listed(self, parameter: str) -> list[str]:
-        return [*filter(None, map(str.strip, self.parameters.get(parameter, "").split(",")))]
+        return [*filter(None, map(str.strip, self._parameters.get(parameter, "").split(",")))]
 
-    def webhook_url(self, cluster: str) -> str:
-        """A secret; "" while the webhook is off."""
+    def webhook_url(self, cluster: str) -> str | None:
+        """A secret. None while the webhook is off."""
         if "WebhookUrl" not in self.outputs:
-            return ""
-        return self.outputs["WebhookUrl"] + webhook_path(
-            read_secret(self.outputs["WebhookSecretArn"]), cluster
-        )
+            return None
+        secret = read_secret(self.aws, self.outputs["WebhookSecretArn"])
+        return self.outputs["WebhookUrl"] + webhook_path(secret, cluster)
+
+    def ask(self, function: str, checklist: Checklist) -> list[Finding]:
+        return functions.ask(self.aws, self.functions[function], checklist)
+
+    def read_pools(self, depth: Depth = Depth.NEVER) -> tuple[list[Pool], dict[str, AwsError]]:
+        """Managed or not, with every member's instance; and why some could not be read to that depth."""
+        reader, unread = self.reader, dict[str, AwsError]()
+        listings = reader.listings()
+        wanted = {p.name: {*p.group.members, *p.departures, *p.state.replacements} for p in listings}
+        found = instances.read_instances(self.aws, (id for ids in wanted.values() for id in ids))
+
+        def read(listing: Listing) -> Pool:
+            known = {id: found[id] for id in wanted[listing.name] if id in found}
+            try:
+                return reader.pool(listing, depth, known=known)
+            except AwsError as error:
+                unread[listing.name] = error
+                return reader.pool(listing, Depth.NEVER, known=known)
+
+        with ThreadPoolExecutor(READERS) as threads:
+            return list(threads.map(read, listings)), unread
+
+    def instance_named(self, name: str, pools: list[Pool]) -> str:
+        """An instance's id, or its node's name."""
+        name = name.strip().lower().removeprefix("node/")
+        if re.fullmatch(r"i-[0-9a-f]{8,32}", name):
+            return name
+        found = {id for pool in pools for id, each in pool.departures.items() if each.node == name}
+        unreachable = []
+        for cluster in clusters_of(pools):
+            try:
+                node = nodes.node_named(self.login.enter(cluster), name)
+                if node and (id := nodes.instance_id_of(node)):
+                    found.add(id)
+            except SpotkeeperError as error:
+                unreachable.append(f"; {error}")
+        if len(found) > 1:  # clusters in different VPCs reuse addresses, and so names
+            raise SpotkeeperError(f"{name} names several instances: give one of {', '.join(sorted(found))}")
+        if not found:
+            raise SpotkeeperError(f"found no node {name}: give its instance id{''.join(unreachable)}")
+        return found.pop()
 
 
-def ask_aws(service: str, operation: str, /, **request: object) -> Json:
-    """A person's connection is slower than a function's, and has no deadline."""
-    return call(service, operation, tries=4, read_seconds=READ_SECONDS, **request)
+def clusters_of(pools: list[Pool]) -> list[str]:
+    return sorted({pool.cluster for pool in pools if pool.managed and pool.cluster})
 
 
-def find_stack(name: str, region: str | None, profile: str | None) -> Stack:
-    """Every later call to AWS uses this region and profile."""
-    region = _log_in(region, profile)
+def find_stack(login: Login, name: str) -> Stack:
     try:
-        (raw,) = ask_aws("cloudformation", "describe_stacks", StackName=name.strip())["Stacks"]
+        (raw,) = login.aws.call("cloudformation", "describe_stacks", StackName=name.strip())["Stacks"]
     except AwsError as error:
         if error.code != "ValidationError":
             raise
         raise NoStack(
-            f"there is no stack {name} in {region}: deploy it with `sam deploy --guided`, "
+            f"there is no stack {name} in {login.aws.region}: deploy it with `sam deploy --guided`, "
             "or say where it is with --stack, --region or --profile"
         ) from error
-    outputs = {each["OutputKey"]: each["OutputValue"] for each in raw.get("Outputs", ())}
-    if "ReconcileFunction" not in outputs:
+    if "ReconcileFunction" not in (each["OutputKey"] for each in raw.get("Outputs", ())):
         raise SpotkeeperError(
             f"the stack {name} ({raw['StackStatus']}) has none of spotkeeper's outputs: "
             "wait for its deployment to succeed, or name another with --stack"
         )
-    _, partition, _, _, account, *_ = raw["StackId"].split(":")
-    parameters = {each["ParameterKey"]: each["ParameterValue"] for each in raw.get("Parameters", ())}
-    return Stack(raw["StackName"], region, partition, account, raw["StackStatus"], outputs, parameters)
-
-
-def _log_in(region: str | None, profile: str | None) -> str:
-    if isinstance(handler := log.registered_handler, StreamHandler):
-        handler.stream = sys.stderr  # the functions log to stdout, which here may be JSON or manifests
-    forget()
-    access.forget()
-    # botocore ignores AWS_REGION, which the AWS and SAM commands put first.
-    for key, value in (("profile", profile), ("region", region or os.environ.get("AWS_REGION"))):
-        if value:
-            session().set_config_variable(key, value.strip())
-    with translated("sts", "get_caller_identity"):
-        if not (found := session().get_config_variable("region")):
-            raise SpotkeeperError("no AWS region is configured: give --region")
-        if session().get_credentials() is None:
-            raise SpotkeeperError("found no AWS credentials: give --profile")
-    return str(found)
+    return Stack(login, raw)

@@ -1,17 +1,9 @@
-"""One instance's departure as a story: what happened when, and what became of each pod."""
+"""One instance's departure as a story: what happened when."""
 
-import re
 from datetime import datetime
 
-from rich.console import RenderableType
-
 from spotkeeper.capacity.model.departures import Departure
-from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.drain.model.requests import PodReport
-from spotkeeper.errors import SpotkeeperError
-from spotkeeper.kube import nodes
-from spotkeeper.operate.clusters import Login
-from spotkeeper.operate.terminal import columns, count, text
+from spotkeeper.checks.findings import count
 from spotkeeper.values import Value
 
 
@@ -42,36 +34,6 @@ def moments(departure: Departure, *more: tuple[float | None, str, str]) -> list[
         Moment(seconds=round(at - departure.noticed_at, 1), step=step, detail=detail)
         for at, step, detail in sorted(found, key=lambda each: each[0])
     ]
-
-
-def instance_named(name: str, pools: list[Pool], login: Login) -> str:
-    """An instance's id, or its node's name."""
-    name = name.strip().lower().removeprefix("node/")
-    if re.fullmatch(r"i-[0-9a-f]{8,32}", name):
-        return name
-    found = {id for pool in pools for id, each in pool.departures.items() if each.node == name}
-    unreachable = []
-    for cluster in sorted({pool.cluster for pool in pools if pool.managed} - {""}):
-        try:
-            node = nodes.node_named(login.enter(cluster), name)
-        except SpotkeeperError as error:
-            unreachable.append(f"; {error}")
-        else:
-            found |= {(node and nodes.instance_id_of(node)) or ""} - {""}
-    if len(found) > 1:  # clusters in different VPCs reuse addresses, and so names
-        raise SpotkeeperError(f"{name} names several instances: give one of {', '.join(sorted(found))}")
-    if not found:
-        raise SpotkeeperError(f"found no node {name}: give its instance id{''.join(unreachable)}")
-    return found.pop()
-
-
-def moment_row(moment: Moment) -> tuple[object, ...]:
-    return text(f"{moment.seconds:+7.1f} s", "dim"), text(f"{moment.step:9}", "bold"), moment.detail
-
-
-def pod_lines(pods: tuple[PodReport, ...]) -> list[RenderableType]:
-    rows = [(f"{pod.namespace}/{pod.name}", pod.verdict, pod.reason) for pod in pods]
-    return ["", columns(rows, ("POD", "VERDICT", "REASON"))] if rows else []
 
 
 def clock_time(at: float) -> str:

@@ -15,14 +15,14 @@ def on_demand(trace: Trace, terms: Terms) -> Outcome:
 
 
 def spot_group(trace: Trace, terms: Terms) -> Outcome:
-    return _Group(World(trace, terms), at_notice=False).world.run()
+    return _SpotGroup(World(trace, terms), at_notice=False).world.run()
 
 
 def capacity_rebalance(trace: Trace, terms: Terms) -> Outcome:
-    return _Group(World(trace, terms), at_notice=True).world.run()
+    return _SpotGroup(World(trace, terms), at_notice=True).world.run()
 
 
-class _Group:
+class _SpotGroup:
     """Launches spot for a node once it is gone or, with Capacity Rebalance, once it has its notice."""
 
     def __init__(self, world: World, at_notice: bool) -> None:

@@ -40,10 +40,7 @@ def draw(replay: Replay, path: Path) -> None:
 def _supply(axes: Any, replay: Replay, end: float) -> None:
     nodes, seconds = replay.terms.nodes, replay.trace.seconds
     zones = replay.trace.for_pool(nodes)
-    rows = [
-        _averaged(np.append(steps.starts, seconds), steps.values.clip(max=nodes), BUCKETS)
-        for steps in zones.values()
-    ]
+    rows = [_averaged(np.append(z.starts, seconds), z.values.clip(max=nodes)) for z in zones.values()]
     extent = (0, end, len(rows) - 0.5, -0.5)
     axes.imshow(
         rows, cmap="Blues", vmin=0, vmax=nodes * 1.6, aspect="auto", extent=extent, interpolation="none"
@@ -55,21 +52,18 @@ def _supply(axes: Any, replay: Replay, end: float) -> None:
 def _policy(axes: Any, label: str, outcome: Outcome, edges: Any) -> None:
     nodes = outcome.terms.nodes
     # While a replacement overlaps its predecessor the pool is over size; the picture stops at full.
-    spot = _averaged(outcome.times, outcome.spot.clip(max=nodes), BUCKETS)
-    serving = _averaged(outcome.times, (outcome.spot + outcome.on_demand).clip(max=nodes), BUCKETS)
-    for low, high, colour in (
-        (0, spot, SPOT),
-        (spot, serving, ON_DEMAND),
-        (serving, np.full(BUCKETS, nodes), SHORT),
-    ):
+    spot = _averaged(outcome.times, outcome.spot.clip(max=nodes))
+    serving = _averaged(outcome.times, (outcome.spot + outcome.on_demand).clip(max=nodes))
+    full = np.full(BUCKETS, nodes)
+    for low, high, colour in ((0, spot, SPOT), (spot, serving, ON_DEMAND), (serving, full, SHORT)):
         axes.stairs(high, edges, baseline=low, fill=True, color=colour, linewidth=0)
     axes.set(ylim=(0, nodes), xlim=(0, edges[-1]), yticks=[0, nodes], ylabel="nodes")
     title = f"{label}: full {share_of_time(outcome)} of the time, at {outcome.cost:.1%} of the on-demand cost"
     axes.set_title(title, loc="left", fontsize=10)
 
 
-def _averaged(times: NDArray[np.float64], counts: NDArray[np.int64], buckets: int) -> NDArray[np.float64]:
+def _averaged(times: NDArray[np.float64], counts: NDArray[np.int64]) -> NDArray[np.float64]:
     """The mean of a step function over equal stretches of time."""
-    edges = np.linspace(0, times[-1], buckets + 1)
+    edges = np.linspace(0, times[-1], BUCKETS + 1)
     total = np.append(0, np.cumsum(counts * np.diff(times)))
     return np.asarray(np.diff(np.interp(edges, times, total)) / np.diff(edges))

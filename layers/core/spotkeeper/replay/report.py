@@ -1,6 +1,5 @@
 """Every policy over one trace, as JSON or for a terminal."""
 
-import json
 from dataclasses import dataclass
 
 from rich import box
@@ -51,11 +50,7 @@ class Replay:
         )
         return [
             "This is a simulation of one instance type. Nothing in it ran on AWS.",
-            *(
-                ["The trace holds only 0 and 1; a 1 is read as enough for the pool."]
-                if self.trace.most == 1
-                else []
-            ),
+            *(["The trace holds only 0 and 1; a 1 is read as enough for the pool."] * (self.trace.most == 1)),
             f"A notice comes {NOTICE_SECONDS} s before each drop, and no earlier recommendation. From then "
             "the zone sells nothing that it would take back.",
             f"A launch follows its cause by {REACTION} s, and the node serves {terms.boot:g} s later. "
@@ -68,9 +63,9 @@ class Replay:
         ]
 
 
-def as_json(replay: Replay) -> str:
+def document(replay: Replay) -> dict[str, object]:
     trace = replay.trace
-    document = {
+    return {
         "trace": {
             "name": trace.name,
             "generated": trace.generated,
@@ -91,7 +86,6 @@ def as_json(replay: Replay) -> str:
         "cost_over_optimal": round(replay.regret, 6),
         "assumptions": replay.assumptions,
     }
-    return json.dumps(document, indent=2)
 
 
 def share_of_time(outcome: Outcome) -> str:
@@ -106,12 +100,8 @@ def show(replay: Replay) -> None:
     for heading in ("full capacity", "cost", "interruptions", "nodes moved"):
         table.add_column(heading, justify="right")
     for name, outcome in replay.outcomes.items():
-        figures = (
-            share_of_time(outcome),
-            f"{outcome.cost:.1%}",
-            f"{outcome.interruptions:,}",
-            f"{outcome.moves:,}",
-        )
+        counts = f"{outcome.interruptions:,}", f"{outcome.moves:,}"
+        figures = share_of_time(outcome), f"{outcome.cost:.1%}", *counts
         table.add_row(POLICIES[name][0], *figures, style="bold" if name == "spotkeeper" else None)
     console.print(table)
     console.print(

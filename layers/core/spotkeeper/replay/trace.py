@@ -16,13 +16,13 @@ DAY = 86_400
 MAX_BYTES, MAX_ZONES, MAX_DAYS, MAX_CHANGES = 64 << 20, 32, 800, 100_000
 
 
-class _Metadata(BaseModel):
+class _FileHeader(BaseModel):
     gap_seconds: float = Field(ge=1, le=MAX_DAYS * DAY)
     generated: str = ""
 
 
 class _File(BaseModel):
-    metadata: _Metadata
+    metadata: _FileHeader
     data: list[Annotated[int, Field(ge=0, le=1_000_000)]] = Field(min_length=1, fail_fast=True)
 
 

@@ -83,11 +83,7 @@ class World:
         for number in range(self.terms.nodes):
             home = self.zones[number % len(self.zones)]
             if number >= self.terms.on_demand_nodes:
-                spot = (
-                    self.launch(Market.SPOT, home, boot=0)
-                    if even
-                    else self.launch_evenly(Market.SPOT, boot=0)
-                )
+                spot = self.launch(Market.SPOT, home, 0) if even else self.launch_evenly(Market.SPOT, 0)
                 if spot or not fall_back:
                     continue
             self.launch(Market.ON_DEMAND, home, boot=0)
@@ -111,9 +107,8 @@ class World:
         return Outcome(self.terms, times, spot, on_demand, paid, self._interruptions, self.moves)
 
     def _bill(self, machine: Machine) -> float:
-        return (self.now - machine.launched_at) * (
-            self.terms.spot_price if machine.market is Market.SPOT else 1
-        )
+        price = self.terms.spot_price if machine.market is Market.SPOT else 1
+        return (self.now - machine.launched_at) * price
 
     def _boot(self, machine: Machine) -> None:
         if machine.id in self.machines:

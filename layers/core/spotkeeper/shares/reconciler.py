@@ -1,160 +1,151 @@
-"""Keeping each workload at its share. A released pod is the whole record of a move, so any run can end it."""
+"""Keeping each workload at its share, by the moves that `policy.moves` describes."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from spotkeeper.aws.table import Table
+from spotkeeper.clock import Clock
 from spotkeeper.drain.api import pods
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError
-from spotkeeper.shares import store as table
-from spotkeeper.shares.api.revisions import BlockingCache, mark_node, mark_pod, read_deployment, read_survey
-from spotkeeper.shares.model.revisions import Revision, Survey
-from spotkeeper.shares.model.shares import Attempt, Declared, Share
-from spotkeeper.shares.policy import moves as policy
-from spotkeeper.telemetry import Metric, log, measure
+from spotkeeper.kube.nodes import unless_deleted
+from spotkeeper.metrics import Metric
+from spotkeeper.shares import store
+from spotkeeper.shares.api.revisions import BlockingCache, mark_node, mark_pod, read_deployment, read_snapshot
+from spotkeeper.shares.model.revisions import Revision, Snapshot
+from spotkeeper.shares.model.shares import MoveRecord, Share
+from spotkeeper.shares.policy import moves
+from spotkeeper.telemetry import log, measure
 
 SHORTEST_REST = 0.5
 LEAST_SECONDS = 5  # a run that starts late still does some of its work
 MOST_MOVING = 50  # in one cluster; no further workload starts a move above this
 
 
-def read_shares(api: Api) -> list[Share]:
+def read_shares(api: Api, clock: Clock) -> list[Share]:
     """Declared against actual, and why they differ. Writes nothing."""
-    survey = read_survey(api)
-    planner = policy.Planner(survey, BlockingCache(api, survey))
+    snapshot = read_snapshot(api, clock)
+    planner = moves.Planner(snapshot, BlockingCache(api, snapshot))
     notes = {
-        cohort.uid: policy.hindrance(cohort, survey)
-        or planner.plan(cohort, cohort.declared, read_deployment(api, cohort)).note
-        for cohort in survey.cohorts
-        if isinstance(cohort.declared, Declared) and policy.surplus(cohort, cohort.declared, survey)
+        each.uid: moves.hindrance(each, snapshot)
+        or planner.plan(each, drift, read_deployment(api, each)).note
+        for each in snapshot.revisions
+        if (drift := moves.surplus(each, snapshot))
     }
-    return policy.report(survey, notes)
+    return moves.report(snapshot, notes)
 
 
-def keep_shares(api: Api, cluster: str, until: float) -> list[Share]:
+def keep_shares(api: Api, table: Table, clock: Clock, cluster: str, until: float) -> list[Share]:
     """Follows its moves until they end or `until` comes. With none to follow it returns at once."""
-    stop_at = max(until, time.time() + LEAST_SECONDS)
-    survey = read_survey(api)
-    for host in survey.hosts.values() if survey.webhook else ():
-        if time.time() < stop_at:
-            with _isolated(cluster, f"node {host.name}"):
-                mark_node(api, host)
-    cohorts = survey.cohorts
-    notes: dict[str, str] = {}
-    while True:
+    run = _ShareRun(api, table, clock, cluster, max(until, clock.now() + LEAST_SECONDS))
+    snapshot = read_snapshot(api, clock)
+    for node in snapshot.nodes.values() if snapshot.webhook else ():
+        if clock.now() < run.stop_at:
+            with _isolated(cluster, f"node {node.name}"):
+                mark_node(api, node)
+    revisions = snapshot.revisions
+    while busy := run.turn(snapshot):
         # Reading takes no more than a fifth of the time, however large the cluster.
-        rest = max(SHORTEST_REST, 4 * survey.took)
-        busy = _Pass(api, cluster, survey, notes, stop_at).run()
-        if not busy or time.time() + rest > until:
+        rest = max(SHORTEST_REST, 4 * snapshot.took)
+        if clock.now() + rest > until:
             break
-        time.sleep(rest)
-        survey = read_survey(api, busy)
-        cohorts = [cohort for cohort in cohorts if cohort.namespace not in busy] + list(survey.cohorts)
-    shares = policy.report(replace(survey, cohorts=cohorts), notes)
+        clock.sleep(rest)
+        snapshot = read_snapshot(api, clock, busy)
+        revisions = [*(each for each in revisions if each.namespace not in busy), *snapshot.revisions]
+    shares = moves.report(replace(snapshot, revisions=revisions), run.notes)
     _tell(cluster, shares)
     return shares
 
 
-class _Pass:
-    def __init__(self, api: Api, cluster: str, survey: Survey, notes: dict[str, str], stop_at: float) -> None:
-        self._api, self._cluster, self._survey = api, cluster, survey
-        self._notes, self._stop_at = notes, stop_at
-        self._planner = policy.Planner(survey, BlockingCache(api, survey))
-        self._moving = sum(len(cohort.released) for cohort in survey.cohorts)
+@dataclass
+class _ShareRun:
+    api: Api
+    table: Table
+    clock: Clock
+    cluster: str
+    stop_at: float
+    notes: dict[str, str | None] = field(default_factory=dict)
+    moving: int = 0
 
-    def run(self) -> set[str]:
-        """The namespaces in which a move is open."""
+    def turn(self, snapshot: Snapshot) -> set[str]:
+        """Gives the namespaces in which a move is open."""
+        planner = moves.Planner(snapshot, BlockingCache(self.api, snapshot))
+        self.moving = sum(len(revision.released) for revision in snapshot.revisions)
         busy = set()
-        for cohort in sorted(self._survey.cohorts, key=lambda cohort: not cohort.released):
-            if time.time() < self._stop_at:
-                self._notes.pop(cohort.uid, None)
-                with _isolated(self._cluster, str(cohort)):
-                    if self._tend(cohort):
-                        busy.add(cohort.namespace)
+        for revision in sorted(snapshot.revisions, key=lambda revision: not revision.released):
+            if self.clock.now() < self.stop_at:
+                self.notes.pop(revision.uid, None)
+                with _isolated(self.cluster, f"{revision.namespace}/{revision.name}"):
+                    if self._keep(revision, snapshot, planner):
+                        busy.add(revision.namespace)
         return busy
 
-    def _tend(self, cohort: Revision) -> bool:
-        busy = bool(policy.moving(cohort, self._survey))
-        if busy:
-            self._finish(cohort)
-        if isinstance(cohort.declared, str):
-            return busy
-        # First, because admit chooses a successor's side by these labels.
-        for pod, seat in policy.corrections(cohort, cohort.declared, self._survey):
-            if time.time() > self._stop_at:
+    def _keep(self, revision: Revision, snapshot: Snapshot, planner: moves.Planner) -> bool:
+        if busy := bool(moves.moving(revision, snapshot)):
+            self._finish(revision, snapshot)
+        # First, because admit chooses a successor's market by these labels.
+        for pod, slot in moves.corrections(revision, snapshot):
+            if self.clock.now() > self.stop_at:
                 return busy
-            mark_pod(self._api, pod, seat)
-        if drift := abs(policy.surplus(cohort, cohort.declared, self._survey)):
-            if hindrance := policy.hindrance(cohort, self._survey):
-                self._notes[cohort.uid] = hindrance
-            elif self._moving < MOST_MOVING:
-                return self._start(cohort, cohort.declared, drift)
+            mark_pod(self.api, pod, slot)
+        if drift := moves.surplus(revision, snapshot):
+            if hindrance := moves.hindrance(revision, snapshot):
+                self.notes[revision.uid] = hindrance
+            elif self.moving < MOST_MOVING:
+                return self._start(revision, drift, snapshot.at, planner)
         return busy
 
-    def _start(self, cohort: Revision, declared: Declared, drift: int) -> bool:
-        last = table.read_attempt(self._key(cohort))
-        attempt = policy.next_attempt(last, drift, self._survey.at)
-        if not isinstance(attempt, Attempt):
-            wait = max(attempt - time.time(), 0)
-            self._notes[cohort.uid] = f"the last move has not helped; the next is in {wait:.0f} s"
+    def _start(self, revision: Revision, drift: int, read_at: float, planner: moves.Planner) -> bool:
+        key, now = f"{self.cluster}#{revision.uid}", self.clock.now
+        last = store.read_move(self.table, key)
+        record = moves.next_move(last, abs(drift), read_at)
+        if not isinstance(record, MoveRecord):
+            wait = max(record - now(), 0)
+            self.notes[revision.uid] = f"the last move has not helped; the next is in {wait:.0f} s"
             return False
-        move = self._planner.plan(cohort, declared, read_deployment(self._api, cohort))
-        self._notes[cohort.uid] = move.note
+        move = planner.plan(revision, drift, read_deployment(self.api, revision))
+        self.notes[revision.uid] = move.note
         # Of two runs that overlap, only one gets to write this.
-        if not move.pods or not table.write_attempt(
-            self._key(cohort), replace(attempt, at=time.time()), last
-        ):
+        if not move.pods or not store.write_move(self.table, key, replace(record, at=now()), last):
             return False
         for pod in move.pods:
-            if move.deployment and cohort.replica_set:
-                keep_until = time.time() + policy.move_seconds(cohort)
-                pods.release(self._api, pod, cohort.replica_set, move.deployment, keep_until)
+            if move.deployment and revision.replica_set:
+                keep_until = now() + moves.move_seconds(revision)
+                pods.release(self.api, pod, revision.replica_set, move.deployment, keep_until)
             else:
-                pods.evict(self._api, pod)
-            self._moving += 1
-            log.info("share_move", extra={"cluster": self._cluster, "pod": str(pod), "reason": move.note})
+                pods.evict(self.api, pod)
+            self.moving += 1
+            log.info("share_move", extra={"cluster": self.cluster, "pod": str(pod), "reason": move.note})
         return True
 
-    def _finish(self, cohort: Revision) -> None:
-        moving, deployment = policy.moving(cohort, self._survey), read_deployment(self._api, cohort)
-        reasons = (policy.reason_to_undo(pod, cohort, deployment, self._survey.at) for pod in moving)
-        if reason := next(filter(None, reasons), None):
+    def _finish(self, revision: Revision, snapshot: Snapshot) -> None:
+        moving = moves.moving(revision, snapshot)
+        if why := moves.reason_to_undo(revision, snapshot, read_deployment(self.api, revision)):
             for pod in moving:
-                pods.give_back(self._api, pod)
-                log.info(
-                    "share_move_undone", extra={"cluster": self._cluster, "pod": str(pod), "reason": reason}
-                )
+                pods.give_back(self.api, pod)
+                log.info("share_move_undone", extra={"cluster": self.cluster, "pod": str(pod), "reason": why})
             return
-        relieved = policy.relieved(cohort, self._survey)
+        covered = list(moves.covered(revision, snapshot))
         with suppress(pods.BudgetRefusal):  # the budget may not have counted the successor yet
-            for pod in relieved:
-                pods.evict(self._api, pod)
-            if relieved == moving and isinstance(cohort.declared, Declared):
-                self._close(cohort, cohort.declared)
-
-    def _close(self, cohort: Revision, declared: Declared) -> None:
-        """Clear the record of a move that reached the target, so that the next drift need not wait."""
-        if not policy.surplus(cohort, declared, self._survey):
-            key = self._key(cohort)
-            table.write_attempt(key, Attempt(time.time(), 0, 0), table.read_attempt(key))
-
-    def _key(self, cohort: Revision) -> str:
-        return f"{self._cluster}#{cohort.uid}"
+            for pod in covered:
+                pods.evict(self.api, pod)
+            # Clear the record of a move that reached the target, so that the next drift need not wait.
+            if covered == moving and moves.surplus(revision, snapshot) == 0:
+                key, cleared = f"{self.cluster}#{revision.uid}", MoveRecord(self.clock.now(), 0, 0)
+                store.write_move(self.table, key, cleared, store.read_move(self.table, key))
 
 
 @contextmanager
 def _isolated(cluster: str, subject: str) -> Iterator[None]:
     """One workload's trouble never stops the others, unless the cluster itself is out of reach."""
     try:
-        yield
+        with unless_deleted():
+            yield
     except SpotkeeperError as error:
-        status = error.status if isinstance(error, ClusterError) else None
-        if status == 0:
+        if isinstance(error, ClusterError) and error.unreachable:
             raise
-        if status != 404:  # it went while we worked
-            log.warning("share_error", extra={"cluster": cluster, "reason": f"{subject}: {error}"})
+        log.warning("share_error", extra={"cluster": cluster, "reason": f"{subject}: {error}"})
 
 
 def _tell(cluster: str, shares: list[Share]) -> None:

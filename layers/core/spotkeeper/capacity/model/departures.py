@@ -1,8 +1,17 @@
-"""An instance that is going away: why, by when, and how far its drain has come."""
+"""An instance that is going away: why, by when, and how far its drain has come.
 
-from enum import StrEnum
+    queued --go-ahead--> draining --> drained --> cleared --> closed
+       |  `drain_at`     `cordoned_at`  `drained_at`  `cleared_at`  `closed_at`
+       +--- a `deadline` makes it forced, in any state
 
-from spotkeeper.values import Value
+- A deadline only moves earlier, and a forced departure is never called off.
+- A voluntary one that is refused goes back to queued, or is closed.
+- Drained is taken back if a pod arrives. Cleared needs EC2's word that the instance is down.
+"""
+
+from enum import Enum, StrEnum
+
+from spotkeeper.values import Json, Value
 
 
 class Cause(StrEnum):
@@ -21,6 +30,20 @@ class Cause(StrEnum):
 
 
 RECLAIMS = (Cause.SPOT, Cause.RESERVATION)
+DRAIN_SECONDS = 900  # for a voluntary drain
+GIVE_UP_SECONDS = 300  # on clearing a dead node from a cluster that cannot be reached
+
+
+class Milestone(Enum):
+    """The name, in lower case, is the log message; the value is the event's detail-type."""
+
+    NOTICE = "Node Notice Received"
+    CORDONED = "Node Cordoned"
+    REPLACEMENT_BOUGHT = "Replacement Bought"
+    COMPENSATION_FAILED = "Compensation Failed"
+    DRAINED = "Node Drained"
+    MOVED = "Node Moved"
+    DEPARTED = "Node Departed"
 
 
 class Departure(Value):
@@ -59,3 +82,12 @@ class Departure(Value):
     @property
     def wants_drain(self) -> bool:
         return self.forced or (self.drain_at is not None and not self.refused)
+
+    @property
+    def summary(self) -> Json:
+        """The node's fields in an event."""
+        return self.dump(include={"instance_id", "pool", "cluster", "node", "cause", "deadline"})
+
+    @property
+    def last_word(self) -> Json:
+        return self.summary | {"outcome": self.outcome, "replacement": self.replacement}

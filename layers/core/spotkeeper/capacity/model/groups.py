@@ -1,8 +1,25 @@
 """What AWS says of a group and its instances."""
 
-from dataclasses import field
+from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
+from enum import Enum, auto
+from functools import cached_property
 
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.names import CLUSTER_TAG
+from spotkeeper.settings import Settings, is_managed, own_tags
 from spotkeeper.values import Json, Market, Value
+
+
+def cluster_of(tags: Mapping[str, str]) -> str:
+    """The cluster that a group's or an instance's tags name, or ""."""
+    named = {**tags, **dict(own_tags(tags))}
+    for key in (CLUSTER_TAG, "eks:cluster-name", "aws:eks:cluster-name", "KubernetesCluster"):
+        if name := named.get(key, "").strip():
+            return name
+    prefix = "kubernetes.io/cluster/"
+    claims = sorted((value != "owned", key) for key, value in tags.items() if key.startswith(prefix))
+    return claims[0][1].removeprefix(prefix).strip() if claims else ""
 
 
 class Instance(Value):
@@ -10,7 +27,7 @@ class Instance(Value):
     instance_type: str
     zone: str
     market: Market
-    state: str
+    state: str = "pending"
     state_reason: str = ""
     launched_at: float = 0
     tags: dict[str, str] = field(default_factory=dict)
@@ -43,6 +60,11 @@ class Member(Value):
         return self.lifecycle == "InService" or self.lifecycle.startswith("Pending")
 
     @property
+    def held(self) -> bool:
+        """It waits in a hook on its way out of service."""
+        return self.lifecycle in ("Terminating:Wait", "Warmed:Pending:Wait", "Warmed:Terminating:Wait")
+
+    @property
     def retained(self) -> bool:
         """A hook was abandoned, and the group keeps the instance until a person ends it."""
         return self.lifecycle.endswith(":Retained")
@@ -61,6 +83,18 @@ class LaunchOption(Value):
     requirements: Json | None = None
     image: str = ""
     placement_group: str = ""
+
+
+def usable_options(settings: Settings, options: tuple[LaunchOption, ...]) -> tuple[LaunchOption, ...]:
+    """A setting that leaves nothing is reported elsewhere; a notice still gets its replacement."""
+    chosen = settings.instance_types
+    if chosen and (by_attributes := next((each for each in options if each.requirements), None)):
+        return tuple(replace(by_attributes, instance_type=name, requirements=None) for name in chosen)
+    return tuple(option for option in options if option.instance_type in chosen) or options
+
+
+def usable_zones(settings: Settings, zones: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(zone for zone in zones if zone in settings.zones) or zones
 
 
 class Group(Value):
@@ -88,9 +122,20 @@ class Group(Value):
     operator: str = ""  # the AWS service that alone may change it
     deleting: bool = False
 
+    @cached_property
+    def managed(self) -> bool:
+        return is_managed(self.tags) and not self.deleting
+
+    @cached_property
+    def cluster(self) -> str:
+        return cluster_of(self.tags)
+
     @property
     def eks_managed(self) -> bool:
         return "eks:nodegroup-name" in self.tags
+
+    def within_limits(self, size: int) -> int:
+        return max(self.min_size, min(size, self.max_size))
 
 
 class Hook(Value):
@@ -107,18 +152,30 @@ class Hook(Value):
 class LaunchConfig(Value):
     """What a launch depends on, beyond the group's own description."""
 
-    subnets: dict[str, str] = field(
-        default_factory=dict
-    )  # zone -> its roomiest subnet ("" outside a VPC), in the group's order
+    # Each zone's roomiest subnet ("" outside a VPC), in the group's order.
+    subnets: dict[str, str] = field(default_factory=dict)
     options: tuple[LaunchOption, ...] = ()  # the group's, each with a type or requirements
     spot_in_template: bool = False
     hooks: tuple[Hook, ...] = ()
 
 
-class Launched(Value):
-    id: str
-    instance_type: str
-    zone: str
+class Strategy(Enum):
+    """Who launches the replacement for a node that has had its notice."""
+
+    SWAP = auto()  # we do
+    DETACH = auto()  # the group, once we have detached the node
+    REBALANCE = auto()  # Capacity Rebalance; we step in when its launch fails
+    HANDS_OFF = auto()  # its owner: we may not change its members
+    BLOCKED = auto()
+
+
+class Abilities(Value):
+    """What a group's provider lets us do with it."""
+
+    strategy: Strategy
+    obstacle: str | None = None  # why we cannot launch for it
+    hooks: tuple[str, ...] = ()  # the terminate hooks that we complete
+    editable: bool = True  # we may suspend its processes, and tag or detach its members
 
 
 class LaunchError(Value):
@@ -130,8 +187,16 @@ class LaunchError(Value):
     zone: str = ""
 
 
+class LaunchResult(Value):
+    launched: Sequence[Instance] = ()
+    errors: Sequence[LaunchError] = ()
+    answered: bool = True  # or else the request may yet have launched something
+    trouble: SpotkeeperError | None = None  # AWS failed, which says nothing of its capacity
+
+
 class LaunchFailure(Value):
     """The group's own attempt to launch failed."""
 
+    group: str
     at: float
     message: str

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Annotated
 
 from pydantic import AwareDatetime, BeforeValidator, Field, StringConstraints, ValidationError
 
 from spotkeeper.capacity.model.departures import Cause
+from spotkeeper.capacity.model.groups import LaunchFailure
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.values import Json, Parsed, Value
 
@@ -35,10 +37,10 @@ class Notice(Value):
     withdrawn: bool = False
 
 
-class LaunchFailed(Value):
-    group: str
-    at: float
-    message: str
+def forced_notice(instance_id: str, cause: Cause, at: float) -> Notice:
+    """With the time that such a notice gives."""
+    lead = {Cause.HOOK: HOOK_SECONDS, Cause.DIED: 0}.get(cause, NOTICE_SECONDS)
+    return Notice(instance_id=instance_id, cause=cause, at=at, deadline=at + lead)
 
 
 class _Envelope(Parsed):
@@ -96,12 +98,12 @@ def _state_change(detail: Json, at: float) -> list[Notice]:
     ec2 = _Ec2.model_validate(detail)
     if ec2.state not in ("stopping", "stopped", "shutting-down", "terminated"):
         return []
-    return [Notice(instance_id=ec2.instance_id, cause=Cause.DIED, at=at, deadline=at)]
+    return [forced_notice(ec2.instance_id, Cause.DIED, at)]
 
 
 def _hook(detail: Json, at: float) -> list[Notice]:
     hook = _Hook.model_validate(detail)
-    notice = Notice(instance_id=hook.instance_id, cause=Cause.HOOK, at=at, deadline=at + HOOK_SECONDS)
+    notice = forced_notice(hook.instance_id, Cause.HOOK, at)
     return [replace(notice, group=hook.group, warm=hook.origin == "WarmPool")]
 
 
@@ -121,9 +123,9 @@ def _health(detail: Json, at: float) -> list[Notice]:
 
 
 _READERS: dict[tuple[str, str], Callable[[Json, float], list[Notice]]] = {
-    ("aws.ec2", "EC2 Spot Instance Interruption Warning"): lambda *args: _reclaim(Cause.SPOT, *args),
-    ("aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning"): (
-        lambda *args: _reclaim(Cause.RESERVATION, *args)
+    ("aws.ec2", "EC2 Spot Instance Interruption Warning"): partial(_reclaim, Cause.SPOT),
+    ("aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning"): partial(
+        _reclaim, Cause.RESERVATION
     ),
     ("aws.ec2", "EC2 Instance Rebalance Recommendation"): _rebalance,
     ("aws.ec2", "EC2 Instance State-change Notification"): _state_change,
@@ -132,14 +134,14 @@ _READERS: dict[tuple[str, str], Callable[[Json, float], list[Notice]]] = {
 }
 
 
-def read_event(event: object, now: float) -> list[Notice] | LaunchFailed:
+def read_event(event: object, now: float) -> list[Notice] | LaunchFailure:
     try:
         envelope = _Envelope.model_validate(event)
         at = min(envelope.time.timestamp(), now)
         kind = (envelope.source, envelope.kind)
         if kind == ("aws.autoscaling", "EC2 Instance Launch Unsuccessful"):
             launch = _Launch.model_validate(envelope.detail)
-            return LaunchFailed(group=launch.group, at=at, message=launch.message)
+            return LaunchFailure(group=launch.group, at=at, message=launch.message)
         if kind not in _READERS:
             raise MalformedEvent(
                 f"malformed event: {kind[1]!r:.100} from {kind[0]!r:.100} is no known notice"

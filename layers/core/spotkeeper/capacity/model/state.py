@@ -1,6 +1,9 @@
 """What spotkeeper remembers of a pool. An intent is written here before the act that it describes."""
 
-from dataclasses import field
+from dataclasses import field, replace
+from typing import Annotated
+
+from pydantic import Field
 
 from spotkeeper.capacity.model.departures import Cause
 from spotkeeper.settings import DEFAULTS, Settings
@@ -37,10 +40,10 @@ class Replacement(Value):
 
 
 class DesiredOverride(Value):
-    """Desired capacity that is away from its owner's value, `base`, by our doing."""
+    """Desired capacity that is away from its owner's value by our doing."""
 
-    base: int
-    owed: int = 0
+    original: Annotated[int, Field(alias="base")]
+    added: Annotated[int, Field(alias="owed")] = 0
     at: float = 0
     # Calls whose outcome is unknown.
     attaching: tuple[str, ...] = ()
@@ -57,7 +60,7 @@ class DesiredOverride(Value):
 class MaxSizeOverride(Value):
     """The owner's maximum, and the values that we may have raised it to."""
 
-    was: int
+    original: Annotated[int, Field(alias="was")]
     raised: tuple[int, ...]
 
 
@@ -92,27 +95,35 @@ class Failure(Value):
 class PoolState(Value):
     """Written only under the pool's lease."""
 
-    purchases: tuple[LaunchRequest, ...] = ()
-    spares: dict[str, Replacement] = field(default_factory=dict)
+    launch_requests: Annotated[tuple[LaunchRequest, ...], Field(alias="purchases")] = ()
+    replacements: Annotated[dict[str, Replacement], Field(alias="spares")] = field(default_factory=dict)
     replaced: dict[str, str] = field(default_factory=dict)  # a leaving instance -> its attached replacement
-    removed: dict[str, float] = field(
-        default_factory=dict
-    )  # when we took each out of the group, which lagging reads may not show
+    removed: dict[str, float] = field(default_factory=dict)  # by us, and when: reads may still list them
     moves: dict[str, Move] = field(default_factory=dict)
-    loan: DesiredOverride | None = None
-    ceiling: MaxSizeOverride | None = None
-    paused: tuple[str, ...] = ()  # scaling processes that we suspended
+    desired_override: Annotated[DesiredOverride | None, Field(alias="loan")] = None
+    max_size_override: Annotated[MaxSizeOverride | None, Field(alias="ceiling")] = None
+    suspended: Annotated[tuple[str, ...], Field(alias="paused")] = ()  # scaling processes, by us
     resumed: dict[str, float] = field(default_factory=dict)
     tolerated_spread: int = 1  # how uneven the zones may be when AZRebalance is resumed
-    lending: FallbackNodes | None = None
+    fallback_nodes: Annotated[FallbackNodes | None, Field(alias="lending")] = None
     failure: Failure | None = None
     denied: Failure | None = None  # our own launches do not work here
-    strikes: dict[str, Backoff] = field(default_factory=dict)
-    struck: tuple[str, ...] = ()  # the open departures whose offering has had its strike
+    backoffs: Annotated[dict[str, Backoff], Field(alias="strikes")] = field(default_factory=dict)
+    warned: Annotated[tuple[str, ...], Field(alias="struck")] = ()  # departures that have had their backoff
     held_back: str = ""  # why the last voluntary move did not happen
     wrote_at: float = 0  # our last change to the group's members or size
     whole_at: float = 0  # the last of those that left it lacking nothing
-    closing_until: float = 0  # the stack is being removed: start nothing
+    uninstalling_until: Annotated[float, Field(alias="closing_until")] = 0  # start nothing before then
+
+    @property
+    def unconfirmed_removals(self) -> int:
+        """Those of our last swap, until a read has shown what they did to desired capacity."""
+        return [*self.removed.values()].count(self.desired_override.at) if self.desired_override else 0
+
+    def closed_if_restored(self) -> "PoolState":
+        size = self.desired_override
+        stands = size and (size.added or size.in_doubt or size.lowered or self.unconfirmed_removals)
+        return self if stands else replace(self, desired_override=None)
 
 
 class PoolCache(Value):
@@ -121,5 +132,5 @@ class PoolCache(Value):
     cluster: str = ""
     markets: dict[str, Market] = field(default_factory=dict)
     pinned: tuple[str, ...] = ()  # instances whose pods have zonal volumes
-    declared: Json | None = None  # the SpotPool's spec
+    spec: Annotated[Json | None, Field(alias="declared")] = None  # the SpotPool's
     settings: Settings = field(default_factory=lambda: DEFAULTS)

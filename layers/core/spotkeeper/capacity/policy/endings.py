@@ -1,150 +1,86 @@
-"""A departure from its first notice to its last word."""
+"""The end of a departure: terminate what would be left running, then say once how it went."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 
-from spotkeeper.capacity.model.departures import RECLAIMS, Cause, Departure
-from spotkeeper.capacity.model.notices import HOOK_SECONDS, NOTICE_SECONDS, Notice
+from spotkeeper.capacity.model.actions import (
+    Adopt,
+    Close,
+    Notify,
+    Remove,
+    Report,
+    Terminate,
+    WakeDrain,
+    log_of,
+)
+from spotkeeper.capacity.model.departures import GIVE_UP_SECONDS, RECLAIMS, Cause, Departure, Milestone
+from spotkeeper.capacity.model.plan import DONE, SCHEDULE_SECONDS, Action, Plan, later, unfinished
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.capacity.model.state import PoolState
-from spotkeeper.capacity.policy.moves import DRAIN_SECONDS, QUEUED, is_asked_for
-from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
-from spotkeeper.settings import DrainUncompensated, Settings
+from spotkeeper.capacity.model.questions import History
+from spotkeeper.capacity.model.state import DesiredOverride, PoolState
+from spotkeeper.capacity.policy import desired, hooks, swap, wanted_moves
+from spotkeeper.metrics import Metric
+from spotkeeper.settings import is_managed
+from spotkeeper.values import Value, without
 
-STALE_SECONDS = 600  # a reclaim notice this old cannot be true of an instance that still runs
-WAVE_SECONDS = 45
 OUTLIVED_SECONDS = 30
-GIVE_UP_SECONDS = 300  # on clearing a dead node from a cluster that cannot be reached
-FORCE_AHEAD_SECONDS = 1800  # of a maintenance window
-SHORTEST_FORCED_SECONDS = 300
 QUEUED_SECONDS = 3600  # how long a wish to move a healthy node stands
 
 
-def is_stale(notice: Notice, now: float) -> bool:
-    return notice.cause in RECLAIMS and now > notice.at + STALE_SECONDS
+class Ending(Value):
+    outcome: str | None = None  # None where there is nothing to tell
 
 
-def with_notice(known: Departure | None, notice: Notice, pool: str, cluster: str) -> Departure | None:
-    """The same, whatever the order of an instance's events and however often they come."""
-    if known is None:
-        if notice.withdrawn:
-            return None
-        known = Departure(
-            instance_id=notice.instance_id,
-            pool=pool,
-            cluster=cluster,
-            cause=notice.cause,
-            noticed_at=notice.at,
-        )
-        if notice.warm:
-            known = replace(known, drained_at=notice.at, cleared_at=notice.at)
-    if _outranks(notice, known):
-        known = replace(known, cause=notice.cause, noticed_at=notice.at)
-    if notice.cause is Cause.MAINTENANCE and not known.forced:
-        known = replace(known, window=None if notice.withdrawn else notice.window)
-    if notice.deadline is not None:
-        known = replace(known, deadline=min(notice.deadline, known.deadline or notice.deadline), refused="")
+def await_departures(pool: Pool) -> Plan:
+    begun = {id: d.deadline for id, d in pool.departures.items() if d.wants_drain or d.cordoned_at}
+    if not begun:
+        return later("nodes are queued to leave") if pool.departures else DONE
+    soon = any(at and at - SCHEDULE_SECONDS < pool.now < at + GIVE_UP_SECONDS for at in begun.values())
+    return unfinished(f"{', '.join(sorted(begun))} is still leaving", soon=soon)
+
+
+def terminate_outlived(pool: Pool) -> Plan:
+    due = [id for id, d in pool.departures.items() if _is_ours_to_end(pool, d) and _has_outlived(pool, d)]
+    if not due or not pool.current:
+        return DONE
+    # Those whose replacement is attached leave with a decrement.
+    if (plan := swap.swap_members(pool, due)).acts:
+        return plan
+    actions: list[Action] = []
+    for id in due:
+        told = log_of(id, "terminating", reason="nothing else would end it")
+        if id in pool.members and id not in pool.state.replaced:
+            done = desired.after_removal(pool.state, [id], False, pool.stamp)
+            return Plan(actions=[*actions, told, Remove(ids=[id], shrink=False, done=done)])
+        if id in pool.group.members or id in pool.members:
+            continue  # the swap, or the group, is ending it
+        if is_managed(pool.instances[id].tags) or not pool.managed:
+            actions += [told, Terminate(id=id)]
+        elif pool.settled and not pool.state.desired_override:
+            return Plan(state=_readmitted(pool, id), actions=[*actions, told, Adopt(ids=[id])])
+    return Plan(actions=actions)
+
+
+def _has_outlived(pool: Pool, departure: Departure) -> bool:
+    id = departure.instance_id
+    answered = id in pool.state.replaced or id in pool.state.removed or not pool.we_can_buy
+    done_early = departure.cause is Cause.MAINTENANCE and answered and bool(departure.drained_at)
+    return done_early or pool.now >= (departure.deadline or 0) + OUTLIVED_SECONDS
+
+
+def _readmitted(pool: Pool, instance_id: str) -> PoolState:
+    """IAM lets us end an untagged instance only through its group, so it goes back in."""
     return replace(
-        known, hook_waiting=known.hook_waiting or bool(notice.group), cluster=known.cluster or cluster
+        pool.state,
+        desired_override=DesiredOverride(original=pool.size, setting=pool.size + 1, at=pool.stamp),
+        replaced={instance_id: ""} | pool.state.replaced,
+        removed=without(pool.state.removed, instance_id),
+        wrote_at=pool.stamp,
     )
 
 
-def _outranks(notice: Notice, known: Departure) -> bool:
-    if known.drain_at and known.drained_at and notice.cause in (Cause.HOOK, Cause.DIED):
-        return False  # the echo of our own termination
-    ranks = (Cause.REBALANCE, Cause.MAINTENANCE, Cause.DIED, Cause.HOOK, *RECLAIMS)
-    theirs = ranks.index(known.cause) if known.cause in ranks else 0.5
-    return ranks.index(notice.cause) > theirs and not (known.forced and notice.deadline is None)
-
-
-def missed_notices(pool: Pool) -> list[Notice]:
-    """What the world shows, where the event was lost or is yet to come."""
-    found = []
-    for id, member in pool.group.members.items() if pool.acting else ():
-        instance, departure = pool.instances.get(id), pool.departures.get(id)
-        if instance is None or (departure and departure.forced) or member.retained:
-            continue
-        if instance.alive and (member.lifecycle.startswith("Terminating") or _waits(member.lifecycle)):
-            found.append(
-                Notice(instance_id=id, cause=Cause.HOOK, at=pool.now, deadline=pool.now + HOOK_SECONDS)
-            )
-        elif instance.ending and id in pool.members:
-            found.append(Notice(instance_id=id, cause=Cause.DIED, at=pool.now, deadline=pool.now))
-    return found
-
-
-def unheard_reclaims(pool: Pool, reclaims: Mapping[str, float], older_than: float = 0) -> list[Notice]:
-    """Spot notices that EC2 has on record and we do not."""
-    return [
-        Notice(instance_id=id, cause=Cause.SPOT, at=at, deadline=at + NOTICE_SECONDS)
-        for id, at in reclaims.items()
-        if pool.acting and (id in pool.members or id in pool.ledger.spares) and not pool.doomed(id)
-        if at + older_than <= pool.now < at + NOTICE_SECONDS
-    ]
-
-
-def is_in_a_wave(pool: Pool) -> bool:
-    fresh = (d for d in pool.departures.values() if pool.now < d.noticed_at + WAVE_SECONDS)
-    return sum(departure.cause is Cause.SPOT for departure in fresh) > 1
-
-
-def forced_by_window(departure: Departure, now: float) -> Departure:
-    if departure.forced or departure.window is None or now < departure.window - FORCE_AHEAD_SECONDS:
-        return departure
-    return replace(departure, deadline=max(departure.window - 60, now + SHORTEST_FORCED_SECONDS), refused="")
-
-
-def order_for(departure: Departure, settings: Settings) -> DrainRequest:
-    bought = departure.cause not in (Cause.HOOK, Cause.DIED) and settings.compensate
-    return DrainRequest(
-        cause=departure.cause,
-        origin=Origin.STACK,
-        deadline=departure.deadline,
-        give_up_at=None if departure.forced else (departure.drain_at or 0) + DRAIN_SECONDS,
-        # A voluntary drain waits for room, and is refused without it.
-        relief=ReplacementStatus.COMING if bought or not departure.forced else ReplacementStatus.NONE,
-        keep_unplaced=settings.drain_uncompensated is DrainUncompensated.NEVER,
-        grace_seconds=settings.grace_seconds,
-    )
-
-
-def relief_for(
-    instance_id: str, standing: ReplacementStatus, ledger: PoolState, arrived: bool
-) -> ReplacementStatus:
-    """Once the replacement has `arrived`, pods that still have no room need an autoscaler to see them."""
-    if ledger.failure and not ledger.failure.covered and instance_id in ledger.failure.instance_ids:
-        return ReplacementStatus.FAILED
-    if arrived:
-        return ReplacementStatus.NONE
-    return ReplacementStatus.COMING if standing is ReplacementStatus.FAILED else standing
-
-
-def needs_drainer(departure: Departure, now: float) -> bool:
-    long_overdue = departure.deadline is not None and now > departure.deadline + GIVE_UP_SECONDS
-    return departure.wants_drain and not departure.cleared_at and not long_overdue
-
-
-def _waits(lifecycle: str) -> bool:
-    return lifecycle in ("Terminating:Wait", "Warmed:Pending:Wait", "Warmed:Terminating:Wait")
-
-
-def held_by_hook(pool: Pool) -> list[Departure]:
-    listed = pool.group.members
-    return [
-        departure
-        for id, departure in pool.departures.items()
-        if not departure.hook_completed_at
-        if departure.hook_waiting or (id in listed and _waits(listed[id].lifecycle))
-    ]
-
-
-def is_past_saving(pool: Pool, departure: Departure) -> bool:
-    instance = pool.instances.get(departure.instance_id)
-    overdue = departure.deadline is not None and pool.now >= departure.deadline
-    return overdue or bool(departure.cleared_at) or (instance is not None and not instance.alive)
-
-
-def is_ours_to_end(pool: Pool, departure: Departure) -> bool:
+def _is_ours_to_end(pool: Pool, departure: Departure) -> bool:
     """Whether the instance would run, or lie stopped, for ever if we did not terminate it."""
     id = departure.instance_id
     instance, member = pool.instances.get(id), pool.group.members.get(id)
@@ -153,59 +89,73 @@ def is_ours_to_end(pool: Pool, departure: Departure) -> bool:
     if member and (member.lifecycle != "InService" or not pool.managed):
         return False
     condemned = departure.cause in (*RECLAIMS, Cause.MAINTENANCE) and not departure.hook_waiting
-    return condemned or (not member and (id in pool.ledger.removed or id in pool.ledger.moves))
+    return condemned or (not member and (id in pool.state.removed or id in pool.state.moves))
 
 
-def outlived(pool: Pool) -> list[str]:
-    """Doomed instances to terminate now."""
-
-    def due(departure: Departure) -> bool:
-        id = departure.instance_id
-        answered = id in pool.ledger.replaced or id in pool.ledger.removed or not pool.we_can_buy
-        done_early = departure.cause is Cause.MAINTENANCE and answered and bool(departure.drained_at)
-        return done_early or pool.now >= (departure.deadline or 0) + OUTLIVED_SECONDS
-
-    return [id for id, d in pool.departures.items() if is_ours_to_end(pool, d) and due(d)]
+def close_departures(pool: Pool) -> Plan:
+    over = {id: ending for id, d in pool.departures.items() if (ending := _ending(pool, d))}
+    if not over:
+        return DONE
+    history = pool.ask(History(about=tuple(over)))
+    return Plan(actions=[_close(pool, pool.departures[id], each, history[id]) for id, each in over.items()])
 
 
-def outcome(pool: Pool, departure: Departure) -> str | None:
-    """None while it is open; "" for one that ends with nothing to tell."""
+def _close(pool: Pool, departure: Departure, ending: Ending, history: Sequence[Departure]) -> Close:
+    instance = pool.instances.get(departure.instance_id)
+    survived = bool(instance and not instance.ending)
+    # The drain function lifts the cordon of a node that has no departure.
+    wake = [WakeDrain(cluster=departure.cluster)] if survived and departure.cordoned_at else []
+    # A late event can reopen a departure just as it closes. An instance ends once, and is told of once.
+    told = any(not past.survived and past.noticed_at != departure.noticed_at for past in history)
+    if ending.outcome is None or told:
+        return Close(departure=departure, history=None, then=wake)
+    closed = replace(departure, outcome=ending.outcome, closed_at=pool.now, survived=survived)
+    milestone = Milestone.MOVED if closed.drain_at and not survived else Milestone.DEPARTED
+    news = [Report(message=milestone, fields=closed.last_word), Notify(departure=closed)]
+    if missed_deadline(closed):
+        missed = Report(message="deadline_missed", level="error", metric=Metric.DEADLINE_MISSED)
+        news.append(replace(missed, fields=closed.last_word))
+    return Close(departure=departure, history=closed, then=[*news, *wake])
+
+
+def _ending(pool: Pool, departure: Departure) -> Ending | None:
+    """None while it is open."""
     id = departure.instance_id
     instance = pool.instances.get(id)
     gone = instance.down if instance else pool.now > departure.noticed_at + GIVE_UP_SECONDS
-    if not departure.forced and id not in pool.ledger.removed and not gone:
-        return _outcome_unmoved(pool, departure)
+    if not departure.forced and id not in pool.state.removed and not gone:
+        return _ending_unmoved(pool, departure)
     if not gone:
-        return _outcome_alive(pool, departure)
+        return _ending_alive(pool, departure)
     counted = id in pool.members and instance is not None and instance.ending
-    if counted or is_ours_to_end(pool, departure) or departure in held_by_hook(pool):
+    if counted or _is_ours_to_end(pool, departure) or hooks.is_held(pool, departure):
         return None
-    since = departure.deadline or pool.ledger.removed.get(id, 0)
+    since = departure.deadline or pool.state.removed.get(id, 0)
     if departure.wants_drain and not departure.cleared_at and pool.now < since + GIVE_UP_SECONDS:
         return None
-    return _summary(departure)
+    return Ending(outcome=_summary(departure))
 
 
-def _outcome_unmoved(pool: Pool, departure: Departure) -> str | None:
+def _ending_unmoved(pool: Pool, departure: Departure) -> Ending | None:
     id = departure.instance_id
-    if id in pool.ledger.moves:
+    if id in pool.state.moves:
         return None
-    if departure.cause not in QUEUED:
-        return f"left as it was: {departure.refused or 'the move was called off'}"
+    if departure.cause not in wanted_moves.QUEUED:
+        return Ending(outcome=f"left as it was: {departure.refused or 'the move was called off'}")
     lapsed = departure.cause is not Cause.MAINTENANCE and pool.now > departure.noticed_at + QUEUED_SECONDS
-    return None if pool.acting and id in pool.members and is_asked_for(pool, id) and not lapsed else ""
+    stands = pool.acting and id in pool.members and wanted_moves.is_asked_for(pool, id) and not lapsed
+    return None if stands else Ending()
 
 
-def _outcome_alive(pool: Pool, departure: Departure) -> str | None:
-    instance = pool.instances.get(departure.instance_id)
-    if instance is None or not instance.alive or is_ours_to_end(pool, departure):
+def _ending_alive(pool: Pool, departure: Departure) -> Ending | None:
+    if not pool.is_alive(departure.instance_id) or _is_ours_to_end(pool, departure):
         return None
-    member = pool.group.members.get(departure.instance_id)
-    if departure.hook_completed_at and not member:
-        return "kept in the warm pool" if pool.now > departure.hook_completed_at + 120 else None
+    member, completed = pool.group.members.get(departure.instance_id), departure.hook_completed_at
+    if completed and not member:
+        return Ending(outcome="kept in the warm pool") if pool.now > completed + 120 else None
     if member and member.lifecycle.startswith("Terminating"):
-        return "retained by its group" if member.retained else None
-    return "still running" if departure.deadline and pool.now > departure.deadline + 60 else None
+        return Ending(outcome="retained by its group") if member.retained else None
+    return Ending(outcome="still running") if pool.now > (departure.deadline or inf) + 60 else None
 
 
 def missed_deadline(departure: Departure) -> bool:

@@ -1,14 +1,77 @@
-"""The fallback group: it grows by what a pool cannot get, and shrinks by a drain once the pool has it."""
+"""The fallback group: it grows by what a pool cannot get, and shrinks by a drain once the pool has it.
+
+    growing --seen, or never happened--> standing in --the pool's own take pods--> returning one node
+
+One change is under way at a time. The record goes with its last node, also if an autoscaler took that.
+"""
 
 from collections import Counter
 from dataclasses import replace
 
+from spotkeeper.capacity.model.actions import Amend, log_of
+from spotkeeper.capacity.model.departures import Cause, Departure
 from spotkeeper.capacity.model.groups import Group
+from spotkeeper.capacity.model.plan import DONE, Plan, later
 from spotkeeper.capacity.model.pool import DOUBT_SECONDS, Pool
-from spotkeeper.capacity.model.state import FallbackNodes
-from spotkeeper.capacity.policy import backoff
-from spotkeeper.capacity.policy.moves import node_key
+from spotkeeper.capacity.model.questions import Fallback, FallbackGroup, Instances, Nodes
+from spotkeeper.capacity.model.state import FallbackNodes, PoolState
+from spotkeeper.capacity.policy import backoff, on_demand
 from spotkeeper.settings import is_managed
+
+
+def track_fallback_nodes(pool: Pool) -> Plan:
+    if (added := pool.state.fallback_nodes) is None:
+        return DONE
+    if (found := _accounted(added, pool.ask(Fallback(about=(added.group,))), pool.now)) != added:
+        return Plan(state=replace(pool.state, fallback_nodes=found))
+    return later(f"nodes of {added.group} stand in")
+
+
+def _accounted(added: FallbackNodes, found: FallbackGroup, now: float) -> FallbackNodes | None:
+    if (group := found.group) is None:
+        return None
+    if added.growing_to is not None:
+        if group.desired >= added.growing_to:
+            return replace(added, growing_to=None)
+        if now < added.at + DOUBT_SECONDS:
+            return added
+        added = replace(added, growing_to=None, nodes=added.nodes - (added.growing_to - group.desired))
+    if added.returning:
+        if added.returning in found.leaving:
+            return added
+        member = group.members.get(added.returning)
+        added = replace(added, returning="", nodes=added.nodes - (member is None or not member.counts))
+    # An autoscaler may have taken the nodes back by itself.
+    nodes = min(added.nodes, group.desired - max(added.floor, group.min_size))
+    return replace(added, nodes=nodes) if nodes > 0 else None
+
+
+def return_fallback_node(pool: Pool) -> Plan:
+    """Ask the fallback group's own reconciler to drain the newest node of its fullest zone, and shrink."""
+    added = pool.state.fallback_nodes
+    if added is None or added.returning or added.growing_to is not None or pool.has_notice:
+        return DONE
+    if added.nodes <= nodes_missing(pool) or pool.backs_off(backoff.SPOT, backoff.SPOT_OUT):
+        return DONE
+    group, nodes = pool.ask(Fallback(about=(added.group,))).group, pool.ask(Nodes(about=(*pool.staying,)))
+    if group is None or not all(id in nodes and nodes[id].takes_pods for id in pool.staying):
+        return DONE
+    serving = (id for id, member in group.members.items() if member.lifecycle == "InService")
+    free = tuple(id for id in serving if not pool.backs_off(backoff.node(id)))
+    if not (instances := pool.ask(Instances(about=free))):
+        return DONE
+    counts = Counter(member.zone for member in group.members.values() if member.counts)
+    id = max(instances.values(), key=lambda each: (counts[each.zone], each.launched_at)).id
+    cause, now = Cause.FALLBACK_OVER, pool.now
+    asked = Departure(instance_id=id, pool=group.name, cluster=pool.cluster, cause=cause, noticed_at=now)
+    state = backoff.extend(pool.state, backoff.node(id), backoff.FAILED_MOVE, now)
+    told = log_of(id, "returning_to_spot", fallback_group=group.name)
+    actions = [Amend(id=id, change=lambda known: known, new=asked), told]
+    return Plan(state=replace(state, fallback_nodes=replace(added, returning=id)), actions=actions)
+
+
+def name_of(pool: Pool) -> str:
+    return pool.state.fallback_nodes.group if pool.state.fallback_nodes else pool.settings.fallback_group
 
 
 def nodes_missing(pool: Pool) -> int:
@@ -17,47 +80,23 @@ def nodes_missing(pool: Pool) -> int:
     return max(0, -(-pool.deficit // unit))
 
 
-def cannot_lend(pool: Pool, fallback: Group | None) -> str:
+def nodes_to_add(pool: Pool) -> int:
+    if (added := pool.state.fallback_nodes) is None:
+        return nodes_missing(pool)
+    return nodes_missing(pool) - added.nodes if added.growing_to is None else 0
+
+
+def obstacle(pool: Pool, group: Group | None) -> str | None:
+    """Why the fallback group cannot grow."""
     name = pool.settings.fallback_group
-    if fallback is None:
+    if group is None:
         return f"its fallback-group {name} does not exist"
-    if not is_managed(fallback.tags):
+    if not is_managed(group.tags):
         return f"its fallback-group {name} is not tagged spotkeeper.io/managed=true"
-    return f"its fallback-group {name} is at its maximum" if fallback.desired >= fallback.max_size else ""
+    return f"its fallback-group {name} is at its maximum" if group.desired >= group.max_size else None
 
 
-def account(
-    lending: FallbackNodes, fallback: Group | None, still_leaving: bool, now: float
-) -> FallbackNodes | None:
-    """Bring the record up to date with the fallback group. None once nothing is lent."""
-    if fallback is None:
-        return None
-    if lending.growing_to is not None:
-        if fallback.desired >= lending.growing_to:
-            return replace(lending, growing_to=None)
-        if now < lending.at + DOUBT_SECONDS:
-            return lending
-        lending = replace(
-            lending, growing_to=None, nodes=lending.nodes - (lending.growing_to - fallback.desired)
-        )
-    if lending.returning:
-        if still_leaving:
-            return lending
-        member = fallback.members.get(lending.returning)
-        lending = replace(lending, returning="", nodes=lending.nodes - (member is None or not member.counts))
-    # An autoscaler may have taken the nodes back by itself.
-    nodes = min(lending.nodes, fallback.desired - max(lending.floor, fallback.min_size))
-    return replace(lending, nodes=nodes) if nodes > 0 else None
-
-
-def to_return(pool: Pool, fallback: Group, newest_first: list[str]) -> str:
-    """The fallback group's node to drain next (the newest in its fullest zone), or ""."""
-    lending, strikes = pool.ledger.lending, pool.ledger.strikes
-    if lending is None or lending.returning or lending.growing_to is not None or pool.has_notice:
-        return ""
-    if lending.nodes <= nodes_missing(pool) or backoff.spot_held_off(strikes, pool.now):
-        return ""
-    free = (id for id in newest_first if not backoff.barred(strikes, node_key(id), pool.now))
-    serving = [id for id in free if fallback.members[id].lifecycle == "InService"]
-    counts = Counter(member.zone for member in fallback.members.values() if member.counts)
-    return max(serving, key=lambda id: counts[fallback.members[id].zone], default="")
+def growing(pool: Pool, group: Group, added_by_all: int, size: int) -> PoolState:
+    added = pool.state.fallback_nodes or FallbackNodes(group=group.name, floor=group.desired - added_by_all)
+    added = replace(added, nodes=added.nodes + size - group.desired, growing_to=size, at=pool.stamp)
+    return replace(on_demand.after_fallback(pool), fallback_nodes=added)

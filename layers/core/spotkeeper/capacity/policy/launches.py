@@ -1,127 +1,170 @@
-"""Turning needs into fleet requests, and each answer into what we remember and try next."""
+"""Buying: all open needs together, each down its list of candidates until one launches.
 
-from collections.abc import Sequence
-from dataclasses import replace
+request saved --answer--> a replacement, or the next candidate, or nothing left to try
+      +--- no answer: it stays saved, and is looked for by its tag and then sent again with its token
+"""
 
-from spotkeeper.capacity.model.groups import Launched, LaunchError
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+
+from spotkeeper.capacity.model.actions import AwaitWave, Fail, Launch, Report
+from spotkeeper.capacity.model.departures import Milestone
+from spotkeeper.capacity.model.groups import Instance, LaunchError, LaunchResult
+from spotkeeper.capacity.model.plan import DONE, Action, Plan, unfinished
 from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.model.questions import VcpuPrices
 from spotkeeper.capacity.model.state import Failure, LaunchRequest, PoolState, Replacement
-from spotkeeper.capacity.policy import backoff
-from spotkeeper.capacity.policy.placement import Candidate, Ground, Need, candidates
+from spotkeeper.capacity.policy import launch_errors, moves, needs, on_demand, shortage, wanted_moves
+from spotkeeper.capacity.policy.fleet_request import request_for
+from spotkeeper.capacity.policy.placement import Candidate, Need, candidates_for
+from spotkeeper.metrics import Metric
+from spotkeeper.settings import Placement
 from spotkeeper.values import Market
 
-_WIDEN = "allow more instance types or zones"
-_RAISE_QUOTA = "raise the account's {} quota in Service Quotas"
-_ADVICE = {
-    "InsufficientInstanceCapacity": f"AWS has none left; {_WIDEN}",
-    "UnfulfillableCapacity": f"AWS has none left; {_WIDEN}",
-    "SpotMaxPriceTooLow": "the spot price is above the cap; raise max-spot-price",
-    "MaxSpotInstanceCountExceeded": _RAISE_QUOTA.format("spot vCPU"),
-    "VcpuLimitExceeded": _RAISE_QUOTA.format("on-demand vCPU"),
-    "InstanceLimitExceeded": _RAISE_QUOTA.format("on-demand instance"),
-    "InsufficientFreeAddressesInSubnet": "the subnet has no free addresses; give the group a larger one",
-    "Unsupported": "the type is not offered in that zone; take it out of the group",
-    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": (
-        "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
-    ),
-    "UnauthorizedOperation": "add the nodes' role to the stack's NodeRoleArns, and run `spotkeeper doctor`",
-}
-# These hold for the whole account, so no other type or zone of that market is worth a call.
-_MARKET_CLOSED = {
-    "MaxSpotInstanceCountExceeded",
-    "VcpuLimitExceeded",
-    "InstanceLimitExceeded",
-    "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
-}
-_DENIED = {"UnauthorizedOperation", "AuthFailure"}
-_PASSING = {"RequestLimitExceeded", "InternalError", "ServiceUnavailable", "Unavailable"}
-_UNSUPPORTED = backoff.Curve(first=24 * 3600, longest=24 * 3600)
+UNANSWERED_SECONDS = 20
+
+Results = Sequence[LaunchResult]
 
 
-def ladders(pool: Pool, ground: Ground, needs: Sequence[Need]) -> list[list[Candidate]]:
-    """A ladder for each need. Each assumes that those before it get their first choice of zone."""
-    counts = pool.zones_after_swaps()
-    for spare in pool.waiting:
-        counts[spare.zone] += 1
-        if spare.replaces in pool.members:
-            counts[pool.members[spare.replaces].zone] -= 1
-    found = []
-    for need in needs:
-        if need.replaces in pool.members:
-            counts[pool.members[need.replaces].zone] -= 1
-        found.append(attempts := candidates(ground, need, +counts))
-        if attempts:
-            zones = {zone for _, zone in attempts[0].slots}
-            counts[need.zone if need.zone in zones else min(zones)] += 1
-    return found
+@dataclass(frozen=True)
+class Search:
+    need: Need
+    candidates: Sequence[Candidate]  # yet to be tried
+    errors: Mapping[Market, Sequence[LaunchError]]
+
+    @property
+    def reason(self) -> str:
+        causes = [launch_errors.explain(market, errors) for market, errors in self.errors.items()]
+        if self.need.urgent and Market.ON_DEMAND not in self.need.markets:
+            causes.append("on-demand-fallback is off")
+        return "; ".join(causes) or "every offering that it may use failed recently"
+
+    def after(self, market: Market, errors: Sequence[LaunchError]) -> "Search":
+        closed = market if launch_errors.closes_market(errors) else None
+        left = [each for each in self.candidates[1:] if each.market is not closed]
+        return Search(self.need, left, {**self.errors, market: [*self.errors.get(market, ()), *errors]})
 
 
-def avoided_types(ground: Ground, market: Market, zones: set[str]) -> list[str]:
-    """For a request by attributes, which names no type that could be left out."""
-    barred = (key.split("/") for key in ground.strikes if backoff.barred(ground.strikes, key, ground.now))
-    return sorted({key[1] for key in barred if key[0] == market and key[-1] in zones})
+def resend_launches(pool: Pool) -> Plan:
+    if not (requests := pool.state.launch_requests):
+        return DONE
+
+    def then(results: Results, pool: Pool) -> Plan:
+        (state, news), plan = _recorded(pool, requests, results), DONE
+        for request, result in zip(requests, results, strict=True):
+            if not result.answered and pool.now > request.at + UNANSWERED_SECONDS:
+                reason = f"EC2 does not answer: {result.trouble}"
+                plan = shortage.fall_short(replace(pool, state=state), reason, request.replaces)
+                break
+        return replace(plan, actions=[*plan.actions, *_trouble(results)]).after(state, *news)
+
+    launch = Launch(requests=requests, then=then, resent=True)
+    return replace(unfinished("a launch has no answer yet", urgent=True), actions=[launch])
 
 
-def after_answer(
-    ledger: PoolState,
-    purchase: LaunchRequest,
-    launched: Sequence[Launched],
-    errors: Sequence[LaunchError],
-    now: float,
-) -> PoolState:
-    spares = {
-        new.id: Replacement(**vars(new), market=purchase.market, replaces=old, bought_at=now)
-        # Should a fleet ever give more than was asked, the rest is still ours to account for.
-        for new, old in zip(launched, (*purchase.replaces, *[""] * len(launched)), strict=False)
-    }
-    strikes, denied = ledger.strikes, ledger.denied
-    for error in errors:
-        if error.code in _DENIED:
-            denied = Failure(since=now, tried_at=now, reason=explain(purchase.market, [error]))
-        elif error.instance_type and _is_shortage(error):
-            curve = _UNSUPPORTED if error.code == "Unsupported" else backoff.SOLD_OUT
-            key = backoff.offering(purchase.market, error.instance_type, error.zone)
-            strikes = backoff.strike(strikes, key, curve, now)
-    return replace(
-        ledger,
-        purchases=tuple(other for other in ledger.purchases if other.token != purchase.token),
-        spares=spares | ledger.spares,
-        strikes=strikes,
-        denied=None if launched else denied,
+def await_wave(pool: Pool) -> Plan:
+    """Notices come in waves, and one fleet call serves a wave."""
+    several = not pool.state.failure and sum(bool(need.replaces) for need in needs.urgent(pool)) > 1
+    return Plan(actions=[AwaitWave()]) if several else DONE
+
+
+def launch_replacements(pool: Pool) -> Plan:
+    return _launch(pool, needs.urgent(pool))
+
+
+def launch_for_moves(pool: Pool) -> Plan:
+    wanted = [
+        wanted_moves.need_of(pool, old, move, move.market)
+        for old, move in pool.state.moves.items()
+        if move.market and pool.moving(old) and old not in pool.answered and pool.acting and pool.we_can_buy
+    ]
+    return _launch(pool, wanted)
+
+
+def _launch(pool: Pool, wanted: Sequence[Need]) -> Plan:
+    if not wanted:
+        return DONE
+    types = tuple(option.instance_type for option in pool.options)
+    cheapest = pool.settings.placement is Placement.CHEAPEST and all(types)
+    prices = pool.ask(VcpuPrices(about=types)) if cheapest else {}
+    ranked = zip(wanted, candidates_for(pool, wanted, prices), strict=True)
+    return _try_next(pool, [Search(need, found, {}) for need, found in ranked])
+
+
+def _try_next(pool: Pool, searches: Sequence[Search]) -> Plan:
+    """One fleet call for each distinct candidate, all at once."""
+    batches: dict[Candidate, list[Search]] = defaultdict(list)
+    for search in (search for search in searches if search.candidates):
+        batches[search.candidates[0]].append(search)
+    if not batches or not pool.we_can_buy:
+        return _give_up(pool, searches)
+    requests = [
+        request_for(pool, candidate, [search.need.replaces for search in batch])
+        for candidate, batch in batches.items()
+    ]
+
+    def then(results: Results, pool: Pool) -> Plan:
+        state, news = _recorded(pool, requests, results)
+        left = [search for search in searches if not search.candidates]
+        for (candidate, batch), result in zip(batches.items(), results, strict=True):
+            left += [each.after(candidate.market, result.errors) for each in batch[len(result.launched) :]]
+        if (trouble := _trouble(results)) or not left:
+            return Plan(state=state, actions=[*news, *trouble])
+        return _try_next(replace(pool, state=state), left).after(state, *news)
+
+    return Plan(
+        state=replace(pool.state, launch_requests=(*pool.state.launch_requests, *requests)),
+        actions=[Launch(requests=requests, then=then)],
+        why="launch " + " and ".join(f"{len(each.replaces)} {each.market}" for each in requests),
     )
 
 
-def _is_shortage(error: LaunchError) -> bool:
-    return error.code in _ADVICE.keys() - _DENIED or error.code.startswith("Insufficient")
+def _give_up(pool: Pool, searches: Sequence[Search]) -> Plan:
+    for search in searches if pool.we_can_buy else ():
+        errors = [error for listed in search.errors.values() for error in listed]
+        # Where AWS had capacity and still refused every request of ours, the group may yet be able to launch.
+        if errors and not any(map(launch_errors.is_shortage, errors)):
+            denied = Failure(since=pool.now, tried_at=pool.now, reason=search.reason)
+            pool = replace(pool, state=replace(pool.state, denied=denied))
+    if not pool.we_can_buy:
+        told = Report(message="launch_not_permitted", fields={"reason": pool.obstacle}, level="warning")
+        return Plan(state=pool.state, actions=[told])
+    if searches[0].need.urgent:
+        return shortage.fall_short(pool, searches[0].reason, [search.need.replaces for search in searches])
+    return moves.call_off(pool, {search.need.replaces: search.reason for search in searches})
 
 
-def is_passing(errors: Sequence[LaunchError]) -> bool:
-    """A fleet reports its own throttling among its errors. The same request is then worth making again."""
-    return any(error.code in _PASSING for error in errors)
+def _recorded(pool: Pool, sent: Sequence[LaunchRequest], results: Results) -> tuple[PoolState, list[Action]]:
+    state, bought, now = pool.state, dict[str, Replacement](), pool.stamp
+    for request, result in zip(sent, results, strict=True):
+        if not result.answered:
+            continue
+        # Should a fleet ever give more than was asked, the rest is still ours to account for.
+        for new, old in zip(result.launched, chain(request.replaces, repeat("")), strict=False):
+            if new.id not in state.replacements:
+                bought[new.id] = _replacement(new, old, now)
+        state = launch_errors.after_errors(state, request.market, result.errors, now)
+        unanswered = tuple(other for other in state.launch_requests if other.token != request.token)
+        state = replace(state, launch_requests=unanswered, denied=None if result.launched else state.denied)
+    state = replace(state, replacements=bought | state.replacements)
+    if any(new.market is Market.ON_DEMAND and not pool.moving(new.replaces) for new in bought.values()):
+        state = on_demand.after_buying(replace(pool, state=state))
+    return state, [_announced(pool, new) for new in bought.values()]
 
 
-def after_ladder(ledger: PoolState, errors: Sequence[LaunchError], reason: str, now: float) -> PoolState:
-    """Where AWS had capacity and still refused every request of ours, the group may yet be able to launch."""
-    if not errors or any(map(_is_shortage, errors)):
-        return ledger
-    return replace(ledger, denied=Failure(since=now, tried_at=now, reason=reason))
+def _replacement(new: Instance, old: str, now: float) -> Replacement:
+    id, market, kind = new.id, new.market, new.instance_type
+    return Replacement(id=id, market=market, instance_type=kind, zone=new.zone, replaces=old, bought_at=now)
 
 
-def closes_market(errors: Sequence[LaunchError]) -> bool:
-    return bool(errors) and all(error.code in _MARKET_CLOSED for error in errors)
+def _announced(pool: Pool, new: Replacement) -> Action:
+    where = {"pool": pool.name, "cluster": pool.cluster, "instance_id": new.replaces, "replacement": new.id}
+    what = {"market": new.market.value, "instance_type": new.instance_type, "zone": new.zone}
+    metric = Metric.SPOT_BOUGHT if new.market is Market.SPOT else Metric.ON_DEMAND_BOUGHT
+    return Report(message=Milestone.REPLACEMENT_BOUGHT, fields=where | what, metric=metric)
 
 
-def explain(market: Market, errors: Sequence[LaunchError]) -> str:
-    """Each distinct cause once, with what a person can do about it."""
-    causes = {error.code: _ADVICE.get(error.code, error.message[:300]) for error in errors}
-    listed = ", ".join(f"{code} ({advice})" for code, advice in causes.items())
-    return f"{market}: {listed or 'the fleet launched nothing and gave no reason'}"
-
-
-def after_fallback(pool: Pool) -> PoolState:
-    """Hold off the return to spot if what we just bought leaves more on-demand than is declared."""
-    coming = sum(market is Market.ON_DEMAND for _, market in pool.coming)
-    if pool.on_demand + coming <= pool.ratio.on_demand_target(pool.size):
-        return pool.ledger
-    strikes = backoff.strike(pool.ledger.strikes, backoff.SPOT, backoff.RETURN_TO_SPOT, pool.now)
-    return replace(pool.ledger, strikes=strikes)
+def _trouble(results: Results) -> list[Action]:
+    return [Fail(error=result.trouble) for result in results if result.trouble]

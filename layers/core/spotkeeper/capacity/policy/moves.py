@@ -1,258 +1,232 @@
-"""Voluntary moves: launch, node Ready, drain, remove that named instance. Or undo all of it."""
+"""Voluntary moves. Only reconcile makes them, since each step turns on what the cluster shows.
 
-from collections import Counter
-from collections.abc import Iterator
+    begun --replacement Ready--> draining --empty, and out of load balancers--> removed by name
+
+- Nothing is bought for a node whose pods would forbid its drain, and no drain starts while a notice is open.
+- A move that fails, or is no longer needed, is given up in any state: its node is uncordoned, and its
+  replacement finds another use or leaves as a surplus, which is itself a move.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-from spotkeeper.capacity.model.departures import Cause
+from spotkeeper.capacity.model.actions import Amend, LabelNodes, Remove, Report, Terminate, WakeDrain, log_of
+from spotkeeper.capacity.model.departures import DRAIN_SECONDS, Cause, Departure
+from spotkeeper.capacity.model.plan import AT_ONCE, DONE, Action, Plan, later, poll, unfinished
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.capacity.model.ratio import most_moves
+from spotkeeper.capacity.model.questions import Blockers, Emptied, Nodes, Refreshing
 from spotkeeper.capacity.model.state import Move, PoolState, Replacement
-from spotkeeper.capacity.policy import backoff, overrides
-from spotkeeper.capacity.policy.launches import ladders
-from spotkeeper.capacity.policy.placement import Need, spread, usable_zones
-from spotkeeper.settings import OnRebalance, Placement
-from spotkeeper.values import Market
+from spotkeeper.capacity.policy import backoff, desired, hooks, processes, shortage, swap, wanted_moves
+from spotkeeper.values import Market, without
 
 JOIN_SECONDS = 600  # from purchase to a Ready node
-DRAIN_SECONDS = 900
-QUEUED = (Cause.MAINTENANCE, Cause.REBALANCE, Cause.FALLBACK_OVER)  # asked for by a departure
-SHRINKING = (Cause.SIZE, Cause.FALLBACK_OVER)
+CHECKED_A_PASS = 20  # nodes whose pods are examined
 
 
-def node_key(instance_id: str) -> str:
-    return f"node/{instance_id}"
+def start_moves(pool: Pool) -> Plan:
+    if not pool.acting:
+        return DONE
+    if hindrance := wanted_moves.hindrance(pool):
+        return later(hindrance)
+    if not (wanted := wanted_moves.next_moves(pool, CHECKED_A_PASS)):
+        held = [each.until - pool.now for each in pool.state.backoffs.values() if each.until > pool.now]
+        return later("a backoff is running", min(held)) if held else DONE
+    if pool.ask(Refreshing()):
+        return later("an instance refresh is under way")
+    return _begin_unless_blocked(pool, wanted)
 
 
-def hindrance(pool: Pool) -> str:
-    """Why no move may start now, or ""."""
-    suspended = [process for process in ("Launch", "Terminate") if pool.suspended_by_owner(process)]
-    moving = sum(pool.moving(id) for id in pool.ledger.moves)
-    reasons = (
-        (not pool.managed, "the group is not managed"),
-        (pool.now < pool.ledger.closing_until, "spotkeeper is being removed"),
-        (pool.problems, "a setting is wrong"),
-        (pool.group.operator, f"only {pool.group.operator} may change the group"),
-        (suspended, f"the group's {' and '.join(suspended)} process is suspended"),
-        (pool.has_notice, "a notice is open"),
-        (pool.deficit > 0 or pool.ledger.failure, "the pool is short of capacity"),
-        (not pool.settled or _changing(pool), "the group is changing"),
-        (moving >= most_moves(pool.size), "other moves are under way"),
-        (backoff.barred(pool.ledger.strikes, backoff.MOVES, pool.now), "the last move failed"),
-    )
-    return next((reason for applies, reason in reasons if applies), "")
+def shed_surplus(pool: Pool) -> Plan:
+    """Members that are too many by our doing, the newest first."""
+    if not pool.managed or not desired.surplus(pool):
+        return DONE
+    for id in sorted(wanted_moves.removable(pool), key=lambda id: id not in pool.state.replacements):
+        if not pool.backs_off(backoff.node(id)):
+            return _begin_unless_blocked(pool, {id: Move(cause=Cause.SURPLUS, started_at=pool.now)})
+    return DONE
 
 
-def _changing(pool: Pool) -> bool:
-    unjoined = (s for s in pool.ledger.spares.values() if not s.ready and not pool.moving(s.replaces))
-    shedding = pool.gap < 0 and not pool.group.weighted  # weights can overshoot for good
-    return shedding or any(unjoined) or any(m.lifecycle != "InService" for m in pool.members.values())
+def _begin_unless_blocked(pool: Pool, wanted: Mapping[str, Move]) -> Plan:
+    question = Blockers(about=tuple(wanted))
+    checked = sum(len(each.about) for each in pool.answers if isinstance(each, Blockers) and each != question)
+    if checked >= CHECKED_A_PASS:
+        return later("more nodes are to be examined")
+    found, state, actions, why = pool.ask(question), pool.state, list[Action](), []
+    for id, move in wanted.items():
+        # It may be about to join; and if no member has a Node, we may be looking at the wrong cluster.
+        nodeless = [] if move.cause in (Cause.SURPLUS, Cause.MAINTENANCE) else ["it has no Node"]
+        if blockers := found.get(id, nodeless):
+            state = backoff.extend(state, backoff.node(id), backoff.SOLD_OUT, pool.now)
+            state = _held_back(state, id, blockers[0])
+            actions.append(log_of(id, "move_blocked", reason=blockers[0]))
+            why.append(f"leave {id} ({blockers[0]})")
+        else:
+            state = replace(state, moves=state.moves | {id: move}, held_back="")
+            actions.append(_started(id, move))
+            what = f"replace {id} with {move.market}" if move.market else f"drain and remove {id}"
+            why.append(f"{what} ({move.cause})")
+    return Plan(state=state, actions=actions, again_in=AT_ONCE, why=", and ".join(why))
 
 
-def declared_size(pool: Pool) -> int:
-    size = pool.settings.size
-    return pool.size if size is None else max(pool.group.min_size, min(size, pool.group.max_size))
+def _started(id: str, move: Move) -> Report:
+    return log_of(id, "move_started", cause=move.cause, market=move.market)
 
 
-def wanted_moves(pool: Pool) -> Iterator[tuple[str, Move]]:
-    """The moves that bring the pool nearer to what is declared, best first. Take one, then ask again."""
-    for cause, instance_id, market, zone in (*_queued(pool), *_for_size(pool), *_for_mix(pool)):
-        if instance_id in pool.ledger.moves or backoff.barred(
-            pool.ledger.strikes, node_key(instance_id), pool.now
-        ):
-            continue
-        move = Move(cause=cause, started_at=pool.now, market=market, zone=zone)
-        if market is None or ladders(pool, pool.ground, [need_of(pool, instance_id, move, market)])[0]:
-            yield instance_id, move
+def watch_replacements(pool: Pool) -> Plan:
+    state, actions = pool.state, list[Action]()
+    awaited = {id: new for id, new in state.replacements.items() if not new.ready or new.attached_at is None}
+    if not awaited:
+        return DONE
+    nodes = pool.ask(Nodes(about=tuple(awaited)))
+    seen = {id: replace(new, ready=id in nodes and nodes[id].takes_pods) for id, new in awaited.items()}
+    state = replace(state, replacements=state.replacements | seen)
+    late = {id: pool.now > new.bought_at + JOIN_SECONDS for id, new in seen.items() if not new.ready}
+    for id in [id for id in late if late[id] and id in pool.staying and id not in state.moves]:
+        move = Move(cause=Cause.NEVER_JOINED, started_at=pool.now)
+        state = replace(state, moves=state.moves | {id: move}, held_back="")
+        reason = f"the replacement was not Ready after {JOIN_SECONDS // 60} minutes, and is terminated"
+        actions += [_started(id, move), *shortage.counted_as_failed(pool, id, reason)]
+    if markets := {id: awaited[id].market for id, node in nodes.items() if not node.labelled}:
+        actions.append(LabelNodes(markets=markets))
+    wait = DONE if all(late.values()) else poll("a replacement is booting")
+    return replace(wait, state=None if state == pool.state else state, actions=actions)
 
 
-def need_of(pool: Pool, old: str, move: Move, market: Market) -> Need:
-    # Getting off failing hardware matters more than the price.
-    any_market = move.cause is Cause.MAINTENANCE and pool.settings.on_demand_fallback
-    markets = tuple(dict.fromkeys((market, Market.ON_DEMAND))) if any_market else (market,)
-    pinned = bool(move.zone) or old in pool.roster.pinned
-    return Need(markets, old, move.zone or pool.members[old].zone, pinned, urgent=False)
+def give_up_moves(pool: Pool) -> Plan:
+    before, actions = pool.state, list[Action]()
+    for id, move in before.moves.items():
+        if (why := _failure_of(pool, id)) or _is_needless(pool, id, move):
+            told = log_of(id, "move_undone", reason=why or "it is no longer needed")
+            actions.append(replace(told, level="warning"))
+            state = pool.state
+            for key in (backoff.MOVES, backoff.node(id)) if why else ():
+                state = _held_back(backoff.extend(state, key, backoff.FAILED_MOVE, pool.now), id, why)
+            pool = replace(pool, state=_given_up(pool, state, id))
+    state = pool.state
+    for id, departure in pool.departures.items():
+        # One waits for its turn again, and a surplus that was refused is tried again.
+        again = departure.refused if id in state.moves else departure.cause in wanted_moves.QUEUED
+        if again and departure.drain_at and not departure.forced:
+            actions.append(Amend(id=id, change=_unstarted))
+    soon = any(not pool.backs_off(backoff.node(id)) for id in state.moves)
+    wait = unfinished(f"{', '.join(sorted(state.moves))} is being moved", soon=soon) if state.moves else DONE
+    return replace(wait, state=state, actions=actions) if actions else wait
 
 
-_Wish = tuple[Cause, str, Market | None, str]
+def _unstarted(departure: Departure) -> Departure:
+    return replace(departure, refused="", drain_at=None, cordoned_at=None, unrouted_at=None, drained_at=None)
 
 
-def _queued(pool: Pool) -> Iterator[_Wish]:
-    for departure in sorted(pool.departures.values(), key=lambda d: (d.window or pool.now, d.instance_id)):
-        id, cause = departure.instance_id, departure.cause
-        if cause in QUEUED and id in pool.staying and is_asked_for(pool, id):
-            # Where we cannot buy, the node's pods go to the room that there is, and the group replaces it.
-            buys = pool.we_can_buy and cause is not Cause.FALLBACK_OVER
-            yield cause, id, pool.market_of(id) if buys else None, ""
+def call_off(pool: Pool, reasons: Mapping[str, str]) -> Plan:
+    """Their replacements could not be bought. Nothing was touched, so asking again is cheap."""
+    state, actions = pool.state, list[Action]()
+    for id, why in reasons.items():
+        to_spot = state.moves[id].cause is Cause.RATIO and state.moves[id].market is Market.SPOT
+        key = backoff.SPOT_OUT if to_spot else backoff.MOVES
+        state = _held_back(backoff.extend(state, key, backoff.SOLD_OUT, pool.now), id, why)
+        state = _given_up(pool, state, id)
+        actions.append(log_of(id, "move_called_off", reason=why))
+    return Plan(state=state, actions=actions)
 
 
-def is_asked_for(pool: Pool, instance_id: str) -> bool:
-    departure = pool.departures.get(instance_id)
-    if departure is None:
-        return False
-    if departure.cause is Cause.REBALANCE:
-        return pool.settings.on_rebalance is OnRebalance.REPLACE and not pool.group.capacity_rebalance
-    if departure.cause is Cause.FALLBACK_OVER:
-        return pool.size > pool.group.min_size
-    return departure.window is not None
+def _held_back(state: PoolState, id: str, why: str | None) -> PoolState:
+    return replace(state, held_back=f"{id} was not moved: {why}")
 
 
-def _for_size(pool: Pool) -> Iterator[_Wish]:
-    leaving = sum(move.cause in SHRINKING for id, move in pool.ledger.moves.items() if pool.moving(id))
-    size = pool.size - leaving
-    if size > declared_size(pool) and not pool.group.weighted:
-        too_many = (
-            Market.ON_DEMAND if _on_demand(pool) > pool.ratio.on_demand_target(size - 1) else Market.SPOT
-        )
-        for id in sorted(
-            candidates(pool), key=lambda id: pool.we_can_buy and pool.market_of(id) is not too_many
-        ):
-            yield Cause.SIZE, id, None, ""
+def _given_up(pool: Pool, state: PoolState, id: str) -> PoolState:
+    if id not in pool.members and state.moves[id].cause is Cause.SURPLUS:
+        return state  # only this record stands between it and a leak
+    return replace(state, moves=without(state.moves, id), replaced=without(state.replaced, id))
 
 
-def _for_mix(pool: Pool) -> Iterator[_Wish]:
-    if not pool.we_can_buy or declared_size(pool) != pool.size:
-        return
-    excess = _on_demand(pool) - pool.ratio.on_demand_target(pool.size)
-    wanted = Market.SPOT if excess > 0 else Market.ON_DEMAND
-    if excess < 0 or (excess and not backoff.spot_held_off(pool.ledger.strikes, pool.now)):
-        yield from ((Cause.RATIO, id, wanted, "") for id in candidates(pool, wanted.other))
-
-    counts, zones = _zones(pool), usable_zones(pool.settings, pool.group.zones)
-    evens_out = pool.settings.placement is Placement.BALANCED or "AZRebalance" in pool.ledger.paused
-    if evens_out and spread(counts, zones) > 1:
-        emptiest = min(zones, key=lambda zone: counts[zone])
-        for id in candidates(pool):
-            if counts[pool.members[id].zone] > counts[emptiest] + 1 and id not in pool.roster.pinned:
-                yield Cause.BALANCE, id, pool.market_of(id), emptiest
-
-
-def candidates(pool: Pool, market: Market | None = None) -> list[str]:
-    """Members that may be chosen to go: from the fullest zone first, and those with zonal volumes last."""
-    counts = _zones(pool)
-    free = [
-        member
-        for id, member in pool.staying.items()
-        if id not in pool.ledger.moves
-        and (pool.group.protects_all or not member.protected)
-        and pool.market_of(id) in ((market,) if market else tuple(Market))
+def start_drains(pool: Pool) -> Plan:
+    due = [
+        Departure(instance_id=id, pool=pool.name, cluster=pool.cluster, cause=move.cause, noticed_at=pool.now)
+        for id, move in pool.state.moves.items()
+        if _may_drain(pool, id, move)
     ]
-    return [m.id for m in sorted(free, key=lambda m: (m.id in pool.roster.pinned, -counts[m.zone], m.id))]
+    actions = [Amend(id=d.instance_id, change=partial(_go_ahead, d), new=_go_ahead(d, d)) for d in due]
+    return Plan(actions=[*actions, WakeDrain(cluster=pool.cluster)]) if due else DONE
 
 
-def _unfinished(pool: Pool) -> dict[str, Move]:
-    moves = pool.ledger.moves.items()
-    return {id: move for id, move in moves if pool.moving(id) and id not in pool.ledger.replaced}
+def _go_ahead(new: Departure, known: Departure) -> Departure:
+    kept = known if known.forced or known.cause is new.cause else replace(new, window=known.window)
+    return replace(kept, drain_at=new.noticed_at)
 
 
-def _on_demand(pool: Pool) -> int:
-    """Once the moves under way are done."""
-    return pool.on_demand + sum(
-        (move.market is Market.ON_DEMAND) - (pool.market_of(id) is Market.ON_DEMAND)
-        for id, move in _unfinished(pool).items()
-    )
+def remove_drained(pool: Pool) -> Plan:
+    drained = {
+        id: departure
+        for id, departure in pool.departures.items()
+        if departure.drained_at and not departure.forced and not departure.refused
+        if id in pool.state.moves and id not in pool.state.removed
+    }
+    if not drained or not pool.current:
+        return DONE
+    # The record may be old: someone can have uncordoned the node, and pods can have come back.
+    emptied = [id for id in pool.ask(Emptied(about=(*drained,))) if not hooks.is_routed(pool, drained[id])]
+    if emptied and (plan := swap.swap_members(pool, emptied)).acts:
+        return plan
+    for id in emptied:
+        move = pool.state.moves[id]
+        if id not in pool.group.members:
+            done = desired.after_removal(pool.state, [id], False, pool.stamp)
+            return Plan(actions=[Terminate(id=id, done=done)], again_in=AT_ONCE)
+        # With no swap, the group shrinks by it or replaces it itself.
+        shrink = move.cause in wanted_moves.SHRINKING
+        alone = move.market is None and move.cause is not Cause.SURPLUS and pool.moving(id)
+        if alone and not (shrink and pool.state.desired_override):
+            upsets = shrink and pool.abilities.editable and processes.upsets_zones(pool, leaving=[id])
+            state, guard = processes.suspending(pool, "AZRebalance", upsets)
+            done = desired.after_removal(state, [id], False, pool.stamp)
+            return Plan(state=state, actions=[*guard, Remove(ids=[id], shrink=shrink, done=done)])
+    return DONE
 
 
-def _zones(pool: Pool) -> Counter[str]:
-    counts = pool.zones_after_swaps()
-    for id, move in _unfinished(pool).items():
-        counts[pool.members[id].zone] -= 1
-        if move.market:
-            counts[move.zone or pool.members[id].zone] += 1
-    return counts
+def _replacement_of(pool: Pool, old: str) -> Replacement | None:
+    return next((new for new in pool.waiting if new.replaces == old), None)
 
 
-def replacement_of(pool: Pool, old: str) -> Replacement | None:
-    return next((spare for spare in pool.waiting if spare.replaces == old), None)
-
-
-def may_drain(pool: Pool, instance_id: str, move: Move) -> bool:
+def _may_drain(pool: Pool, instance_id: str, move: Move) -> bool:
     departure = pool.departures.get(instance_id)
-    if (departure and (departure.drain_at or departure.forced)) or instance_id in pool.ledger.removed:
+    if (departure and (departure.drain_at or departure.forced)) or instance_id in pool.state.removed:
         return False
-    if backoff.barred(pool.ledger.strikes, node_key(instance_id), pool.now):
+    if pool.backs_off(backoff.node(instance_id)):
         return False
     if move.cause is Cause.SURPLUS:
         return not (pool.has_notice and pool.managed)  # the pods of a doomed node may need it
-    spare = replacement_of(pool, instance_id)
-    in_place = instance_id in pool.ledger.replaced or bool(
-        spare and spare.ready and not pool.group.load_balanced
-    )
+    new = _replacement_of(pool, instance_id)
+    in_place = instance_id in pool.state.replaced or bool(new and new.ready and not pool.group.load_balanced)
     return not pool.has_notice and (move.market is None or in_place)
 
 
-def failure_of(pool: Pool, instance_id: str) -> str:
-    """Why a move has failed, or ""."""
-    departure, spare = pool.departures.get(instance_id), replacement_of(pool, instance_id)
-    if pool.doomed(instance_id) or instance_id in pool.ledger.removed:
-        return ""
+def _failure_of(pool: Pool, instance_id: str) -> str | None:
+    departure, new = pool.departures.get(instance_id), _replacement_of(pool, instance_id)
+    if pool.doomed(instance_id) or instance_id in pool.state.removed:
+        return None
     if departure and departure.refused:
         return f"its drain was refused: {departure.refused}"
     if departure and departure.drain_at and pool.now > departure.drain_at + DRAIN_SECONDS + JOIN_SECONDS:
         return "its drain never finished"
-    if spare and not spare.ready and pool.now > spare.bought_at + JOIN_SECONDS:
-        return f"its replacement {spare.id} was not Ready after {JOIN_SECONDS // 60} minutes"
-    return ""
+    if new and not new.ready and pool.now > new.bought_at + JOIN_SECONDS:
+        return f"its replacement {new.id} was not Ready after {JOIN_SECONDS // 60} minutes"
+    return None
 
 
-def is_needless(pool: Pool, instance_id: str, move: Move) -> bool:
+def _is_needless(pool: Pool, instance_id: str, move: Move) -> bool:
     if not pool.moving(instance_id):
         return False
     if move.cause is Cause.SURPLUS:
-        return overrides.excess(pool) <= 0 or not pool.managed
-    departure, spare = pool.departures.get(instance_id), replacement_of(pool, instance_id)
+        return desired.excess(pool) <= 0 or not pool.managed
+    departure, new = pool.departures.get(instance_id), _replacement_of(pool, instance_id)
     draining = bool(departure and departure.drain_at)
-    orphaned = move.market is not None and not spare and instance_id not in pool.ledger.replaced
+    orphaned = move.market is not None and not new and instance_id not in pool.state.replaced
     return (
         not pool.acting
-        or pool.now < pool.ledger.closing_until
+        or pool.uninstalling
         or (bool(pool.problems) and not draining)
-        or (move.cause in QUEUED and not is_asked_for(pool, instance_id))
-        or (move.cause is Cause.SIZE and pool.size <= declared_size(pool))
+        or (move.cause in wanted_moves.QUEUED and not wanted_moves.is_asked_for(pool, instance_id))
+        or (move.cause is Cause.SIZE and pool.size <= pool.declared_size)
         or (orphaned and (draining or not pool.we_can_buy))
     )
-
-
-def given_up(
-    pool: Pool, instance_id: str, why: str = "", curve: backoff.Curve = backoff.FAILED_MOVE
-) -> PoolState:
-    """End a move. Its spare finds another use or is discarded, and its node is uncordoned."""
-    ledger, strikes = pool.ledger, pool.ledger.strikes
-    if why:
-        for key in (backoff.MOVES, node_key(instance_id)):
-            strikes = backoff.strike(strikes, key, curve, pool.now)
-        ledger = replace(ledger, strikes=strikes, held_back=f"{instance_id} was not moved: {why}")
-    if instance_id not in pool.members and ledger.moves[instance_id].cause is Cause.SURPLUS:
-        return ledger  # only this record stands between it and a leak
-    return replace(
-        ledger,
-        moves={id: move for id, move in ledger.moves.items() if id != instance_id},
-        replaced={old: new for old, new in ledger.replaced.items() if old != instance_id},
-    )
-
-
-def called_off(pool: Pool, instance_id: str, why: str) -> PoolState:
-    """Its replacement could not be bought. Nothing was touched, so asking again is cheap and comes soon."""
-    strikes, move = pool.ledger.strikes, pool.ledger.moves[instance_id]
-    if move.cause is Cause.RATIO and move.market is Market.SPOT:
-        strikes = backoff.spot_still_out(strikes, pool.now)
-    else:
-        strikes = backoff.strike(strikes, backoff.MOVES, backoff.SOLD_OUT, pool.now)
-    return replace(
-        given_up(pool, instance_id), strikes=strikes, held_back=f"{instance_id} was not moved: {why}"
-    )
-
-
-def never_joined(pool: Pool) -> list[str]:
-    return [
-        id
-        for id, spare in pool.ledger.spares.items()
-        if not spare.ready and id in pool.staying and id not in pool.ledger.moves
-        if pool.now > spare.bought_at + JOIN_SECONDS
-    ]
-
-
-def may_remove_alone(pool: Pool, instance_id: str, move: Move) -> bool:
-    """Whether a drained member goes now with no swap: the group shrinks by it, or replaces it itself."""
-    alone = move.market is None and move.cause is not Cause.SURPLUS and pool.moving(instance_id)
-    return alone and not (move.cause in SHRINKING and pool.ledger.loan)

@@ -1,13 +1,15 @@
 """Where to launch: for one wanted node, the fleet requests to try, best first."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from spotkeeper.capacity.model.groups import LaunchOption
+from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import backoff
-from spotkeeper.settings import Placement, Settings
-from spotkeeper.values import Market
+from spotkeeper.settings import Placement
+from spotkeeper.values import Market, batches
+
+Prices = Mapping[tuple[str, str], float]  # of a spot vCPU, by type and zone
 
 MOST_REQUIREMENTS = 4  # sets of attributes in one fleet request
 CHEAPEST_TRIED_SINGLY = 3  # a fleet ranks by the price of an instance, not of a vCPU
@@ -25,23 +27,10 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Ground:
-    """What a pool has to choose from."""
-
-    settings: Settings
-    zones: tuple[str, ...]  # the group's, in the order of its subnets
-    options: tuple[LaunchOption, ...]
-    rebalances: bool  # the group terminates nodes, undrained, to even out its zones
-    strikes: backoff.Strikes
-    now: float
-    vcpu_prices: Mapping[tuple[str, str], float] = field(default_factory=dict)  # by type and zone
-
-
-@dataclass(frozen=True)
 class Candidate:
     market: Market
-    slots: tuple[tuple[int, str], ...]  # an index into `usable_options`, and a zone
-    heeds_strikes: bool = True
+    choices: tuple[tuple[int, str], ...]  # an index into the pool's `options`, and a zone
+    heeds_backoff: bool = True
 
 
 def spread(counts: Mapping[str, int], zones: Iterable[str]) -> int:
@@ -49,55 +38,51 @@ def spread(counts: Mapping[str, int], zones: Iterable[str]) -> int:
     return max(sizes, default=0) - min(sizes, default=0)
 
 
-def usable_zones(settings: Settings, zones: tuple[str, ...]) -> tuple[str, ...]:
-    """A setting that leaves nothing is reported elsewhere; a notice still gets its replacement."""
-    return tuple(zone for zone in zones if zone in settings.zones) or zones
+def candidates_for(pool: Pool, needs: Sequence[Need], prices: Prices) -> list[list[Candidate]]:
+    """For each need. Each assumes that those before it get their first choice of zone."""
+    counts = pool.zones_after_swaps.copy()
+    for new in pool.waiting:
+        counts[new.zone] += 1
+        if new.replaces in pool.members:
+            counts[pool.members[new.replaces].zone] -= 1
+    found = []
+    for need in needs:
+        if need.replaces in pool.members:
+            counts[pool.members[need.replaces].zone] -= 1
+        found.append(ranked := candidates(pool, need, +counts, prices))
+        if ranked:
+            zones = {zone for _, zone in ranked[0].choices}
+            counts[need.zone if need.zone in zones else min(zones)] += 1
+    return found
 
 
-def usable_options(settings: Settings, options: tuple[LaunchOption, ...]) -> tuple[LaunchOption, ...]:
-    by_attributes = next((option for option in options if option.requirements), None)
-    if by_attributes and settings.instance_types:
-        return tuple(
-            replace(by_attributes, instance_type=name, requirements=None) for name in settings.instance_types
-        )
-    return tuple(option for option in options if option.instance_type in settings.instance_types) or options
-
-
-def candidates(ground: Ground, need: Need, counts: Counter[str]) -> list[Candidate]:
+def candidates(pool: Pool, need: Need, counts: Counter[str], prices: Prices) -> list[Candidate]:
     """`counts` are the nodes in each zone, without the one that is being replaced."""
-    tiers, unbalancing = _zone_tiers(ground, need, counts)
-    attempts = [attempt for market in need.markets for attempt in _attempts(ground, market, tiers)]
+    tiers, unbalancing = _zone_tiers(pool, need, counts)
+    ranked = [each for market in need.markets for each in _by_tier(pool, market, tiers, prices)]
     if need.urgent:
         everywhere = [zone for tier in tiers for zone in tier]
         for zones in (everywhere, unbalancing):
-            tried = {(attempt.market, slot) for attempt in attempts for slot in attempt.slots}
+            tried = {(each.market, choice) for each in ranked for choice in each.choices}
             for market in need.markets:
-                slots = tuple(slot for slot in _slots(ground, zones) if (market, slot) not in tried)
-                attempts.append(Candidate(market, slots, heeds_strikes=False))
-    by_attributes = any(option.requirements for option in usable_options(ground.settings, ground.options))
-    return [
-        replace(attempt, slots=attempt.slots[start : start + size])
-        for attempt in attempts
-        if (size := min(len(attempt.slots), MOST_REQUIREMENTS) if by_attributes else len(attempt.slots))
-        for start in range(0, len(attempt.slots), size)
-    ]
+                choices = tuple(choice for choice in _choices(pool, zones) if (market, choice) not in tried)
+                ranked.append(Candidate(market, choices, heeds_backoff=False))
+    if not any(option.requirements for option in pool.options):
+        return [each for each in ranked if each.choices]
+    return [replace(c, choices=(*part,)) for c in ranked for part in batches(c.choices, MOST_REQUIREMENTS)]
 
 
-def _zone_tiers(ground: Ground, need: Need, counts: Counter[str]) -> tuple[list[list[str]], list[str]]:
+def _zone_tiers(pool: Pool, need: Need, counts: Counter[str]) -> tuple[list[list[str]], list[str]]:
     """The zones to try, tier by tier, and those left for when no other has anything."""
-    if need.pinned and need.zone in ground.zones:
+    if need.pinned and need.zone in pool.zones:
         return [[need.zone]], []
-    zones = usable_zones(ground.settings, ground.zones)
+    zones = pool.usable_zones
     emptiest = min(zones, key=lambda zone: (counts[zone], zone != need.zone))
     home = need.zone if need.zone in zones else emptiest
-    tolerated = max(1, spread(counts + Counter([home]), ground.zones))
-    safe = [
-        zone
-        for zone in zones
-        if not ground.rebalances or spread(counts + Counter([zone]), ground.zones) <= tolerated
-    ]
-    unbalancing = [zone for zone in zones if zone not in safe]
-    placement = ground.settings.placement
+    spreads = {zone: spread(counts + Counter([zone]), pool.zones) for zone in zones if pool.rebalances}
+    unbalancing = [zone for zone in spreads if spreads[zone] > max(1, spreads[home])]
+    safe = [zone for zone in zones if zone not in unbalancing]
+    placement = pool.settings.placement
     if placement is Placement.PRIORITY:
         return [[zone] for zone in safe], unbalancing
     if placement is Placement.CHEAPEST:
@@ -106,25 +91,23 @@ def _zone_tiers(ground: Ground, need: Need, counts: Counter[str]) -> tuple[list[
     return [[first], [zone for zone in safe if zone != first]], unbalancing
 
 
-def _slots(ground: Ground, zones: list[str]) -> list[tuple[int, str]]:
-    options = usable_options(ground.settings, ground.options)
-    return [(index, zone) for index in range(len(options)) for zone in zones]
+def _choices(pool: Pool, zones: list[str]) -> list[tuple[int, str]]:
+    return [(index, zone) for index in range(len(pool.options)) for zone in zones]
 
 
-def _attempts(ground: Ground, market: Market, tiers: list[list[str]]) -> list[Candidate]:
-    types = [option.instance_type for option in usable_options(ground.settings, ground.options)]
-    attempts = []
+def _by_tier(pool: Pool, market: Market, tiers: list[list[str]], prices: Prices) -> list[Candidate]:
+    types = [option.instance_type for option in pool.options]
+    ranked = []
     for zones in tiers:
-        slots = [
+        choices = [
             (index, zone)
-            for index, zone in _slots(ground, zones)
-            if not backoff.barred(ground.strikes, backoff.offering(market, types[index], zone), ground.now)
+            for index, zone in _choices(pool, zones)
+            if not pool.backs_off(backoff.offering(market, types[index], zone))
         ]
         if market is Market.SPOT:
-            prices = {slot: ground.vcpu_prices.get((types[slot[0]], slot[1])) for slot in slots}
-            ranked = sorted((price, slot) for slot, price in prices.items() if price)
-            for _, slot in ranked[:CHEAPEST_TRIED_SINGLY]:
-                attempts.append(Candidate(market, (slot,)))
-                slots.remove(slot)
-        attempts.append(Candidate(market, tuple(slots)))
-    return attempts
+            by_price = sorted((price, (i, z)) for i, z in choices if (price := prices.get((types[i], z))))
+            for _, choice in by_price[:CHEAPEST_TRIED_SINGLY]:
+                ranked.append(Candidate(market, (choice,)))
+                choices.remove(choice)
+        ranked.append(Candidate(market, tuple(choices)))
+    return ranked

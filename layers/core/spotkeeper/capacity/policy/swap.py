@@ -1,14 +1,23 @@
-"""Which instances enter and leave a group now, and in which order its limits allow that."""
+"""Which instances enter and leave a group now, and in which order its limits allow that.
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+    bought --running--> waiting --adopted, and the old one removed--> attached --Ready--> forgotten
+                           +--- no place for it: drained and terminated as a surplus
+
+A replacement for a notice is adopted at once. One for a move waits outside until the old node is empty.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
-from spotkeeper.capacity.model.departures import Cause
+from spotkeeper.capacity.model.actions import Adopt, Amend, Remove, Report, SetMaxSize, Tag
+from spotkeeper.capacity.model.departures import Cause, Departure
+from spotkeeper.capacity.model.groups import Strategy
+from spotkeeper.capacity.model.plan import AT_ONCE, DONE, Action, Plan, Stake, unfinished
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.capacity.model.state import MaxSizeOverride
-from spotkeeper.capacity.policy.needs import may_deregister
-from spotkeeper.capacity.policy.placement import spread
+from spotkeeper.capacity.model.state import DesiredOverride, PoolState
+from spotkeeper.capacity.policy import desired, max_size, needs, observe, processes
+from spotkeeper.metrics import Metric
 
 BATCH = 20  # the most instances that one attach or detach takes
 
@@ -18,99 +27,154 @@ class Swap:
     attach: list[str]
     detach: list[str]  # these two are removed with decrement
     terminate: list[str]
-    forgiven: list[str]  # the owner has set a size since these were replaced: no decrement
-    remove_first: bool = False
-    raise_to: int | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.attach or self.detach or self.terminate or self.forgiven)
+    others: list[str]  # the owner has set a size since these were replaced: no decrement
+    remove_first: bool
+    raise_to: int | None
 
 
-def sort_spares(pool: Pool, emptied: Collection[str]) -> tuple[list[str], list[str]]:
-    """The running spares to attach now, and those that the group has no place for."""
+def swap_members(pool: Pool, emptied: Collection[str] = ()) -> Plan:
+    """`emptied` are the members that may be terminated: drained, or past saving."""
+    if not (pool.state.replacements or pool.state.replaced or pool.state.moves):
+        return DONE
+    if unwanted := _sorted_out(pool, emptied)[1]:
+        state = observe.discard(pool.state, unwanted, pool.now)
+        return Plan(state=state, again_in=AT_ONCE, why="a replacement has no place", stake=Stake.URGENT)
+    if swap := plan_swap(pool, emptied):
+        return _carried_out(pool, swap)
+    if not pool.waiting:
+        return DONE
+    why = f"{', '.join(new.id for new in pool.waiting)} is bought and in no group"
+    return unfinished(why, urgent=any(not pool.moving(new.replaces) for new in pool.waiting))
+
+
+def _carried_out(pool: Pool, swap: Swap) -> Plan:
+    """The outcome is saved once, at the end: until then the intent covers a kill."""
+    leaving, now = swap.detach + swap.terminate + swap.others, pool.stamp
+    halfway = ([], leaving) if swap.remove_first else (swap.attach, [])  # where a kill would leave it
+    upsets = processes.upsets_zones(pool, *halfway) or processes.upsets_zones(pool, swap.attach, leaving)
+    state, actions = processes.suspending(pool, "AZRebalance", upsets)
+    size = replace(state.desired_override or DesiredOverride(original=pool.size), at=now)
+    size = replace(size, attaching=(*swap.attach,), detaching=(*swap.detach,), terminating=(*swap.terminate,))
+    maximum = max_size.raised(pool, swap.raise_to) if swap.raise_to else state.max_size_override
+    intent = state = replace(state, desired_override=size, max_size_override=maximum, wrote_at=now)
+    changes: list[Adopt | Remove] = [Remove(ids=swap.detach, shrink=True, keep_running=True)]
+    changes += [Remove(ids=[id], shrink=True) for id in swap.terminate]
+    changes.insert(len(changes) if swap.remove_first else 0, Adopt(ids=swap.attach))
+    changes += [Remove(ids=[id], shrink=False, keep_running=pool.detachable(id)) for id in swap.others]
+    if alive := [id for id in leaving if pool.detachable(id)]:
+        actions.append(Tag(ids=alive))
+    if swap.raise_to:
+        actions.append(SetMaxSize(size=swap.raise_to, refused=_refused(state)))
+    for change in (change for change in changes if change.ids):
+        refused = _refused(state)
+        if isinstance(change, Adopt):
+            state = desired.after_attach(state, change.ids, now)
+        else:
+            state = desired.after_removal(state, change.ids, change.shrink, now)
+        actions.append(replace(change, done=state.closed_if_restored(), refused=refused))
+    actions.append(Report(message="swapped", fields={"attached": swap.attach, "removed": leaving}))
+    return Plan(state=intent, actions=actions, again_in=AT_ONCE, why="a swap is due", stake=Stake.URGENT)
+
+
+def _refused(state: PoolState) -> PoolState:
+    size = state.desired_override
+    return replace(state, desired_override=size and desired.without_doubt(size)).closed_if_restored()
+
+
+def leave_to_group(pool: Pool) -> Plan:
+    """Detach without decrement: the group launches at once, not after the instance has died."""
+    if pool.strategy is not Strategy.DETACH or not pool.current:
+        return DONE
+    another_routes = any(member.lifecycle == "InService" for member in pool.staying.values())
+    ids = [
+        departure.instance_id
+        for departure in needs.unanswered(pool)
+        if pool.members[departure.instance_id].lifecycle == "InService"
+        and pool.detachable(departure.instance_id)
+        and not (pool.group.capacity_rebalance and departure.cause is Cause.SPOT)
+        and (another_routes or _may_deregister(pool, departure))
+    ][:BATCH]
+    if not ids:
+        return DONE
+    done = desired.after_removal(pool.state, ids, False, pool.stamp)
+    told = Report(message="left_to_group", fields={"instance_ids": ids, "reason": pool.obstacle})
+    return Plan(actions=[Tag(ids=ids), Remove(ids=ids, shrink=False, keep_running=True, done=done), told])
+
+
+def note_replacements(pool: Pool) -> Plan:
+    actions: list[Action] = []
+    for old, id in pool.state.replaced.items():
+        departure, new = pool.departures.get(old), pool.state.replacements.get(id)
+        if departure and departure.replacement != id:
+            at = (new and new.attached_at) or pool.now
+            took = Report(metric=Metric.SECONDS_TO_REPLACEMENT, value=at - departure.noticed_at)
+            actions.append(Amend(id=old, change=partial(_replaced, id, at)))
+            actions += [took] if departure.forced else []
+    return Plan(actions=actions) if actions else DONE
+
+
+def _replaced(by: str, at: float, departure: Departure) -> Departure:
+    return replace(departure, replacement=by, replaced_at=at)
+
+
+def _sorted_out(pool: Pool, emptied: Collection[str]) -> tuple[list[str], list[str]]:
+    """The running replacements to attach now, and those that the group has no place for."""
     wanted, unwanted = list[str](), list[str]()
     gap = pool.gap
-    short = pool.size - len(pool.members.keys() - pool.ledger.replaced)
-    owed = pool.ledger.loan.owed if pool.ledger.loan else 0
-    for spare in pool.waiting:
-        instance, old = pool.instances.get(spare.id), spare.replaces
+    short = pool.size - len(pool.members.keys() - pool.state.replaced)
+    added = pool.state.desired_override.added if pool.state.desired_override else 0
+    for new in pool.waiting:
+        instance, old = pool.instances.get(new.id), new.replaces
         if instance is None or instance.state != "running":
             continue
         if pool.moving(old):
             # Outside the group until the last moment, a move leaves nothing in the group to undo.
-            if spare.ready and (old in emptied or pool.group.load_balanced):
-                wanted.append(spare.id)
+            if new.ready and (old in emptied or pool.group.load_balanced):
+                wanted.append(new.id)
         elif old in pool.members and pool.doomed(old):
-            (unwanted if pool.group.capacity_rebalance and gap <= 0 else wanted).append(spare.id)
+            (unwanted if pool.group.capacity_rebalance and gap <= 0 else wanted).append(new.id)
             gap -= 1
-        elif pool.settled or owed < 0:
-            (wanted if short > 0 else unwanted).append(spare.id)
+        elif pool.settled or added < 0:
+            (wanted if short > 0 else unwanted).append(new.id)
             short -= 1
     return wanted, unwanted
 
 
-def plan_swap(pool: Pool, emptied: Collection[str]) -> Swap:
-    """`emptied` are the members that may be terminated: drained, or past saving."""
-    group, ledger, loan = pool.group, pool.ledger, pool.ledger.loan
-    if not pool.managed or not pool.current or (loan and loan.in_doubt):
-        return Swap([], [], [], [])
-    attach = [] if "Launch" in group.suspended else sort_spares(pool, emptied)[0][:BATCH]
-    answered = {*ledger.replaced, *(ledger.spares[id].replaces for id in attach)}
-    answered |= {id for id, move in ledger.moves.items() if move.cause is Cause.SURPLUS}
+def plan_swap(pool: Pool, emptied: Collection[str]) -> Swap | None:
+    group, state, override = pool.group, pool.state, pool.state.desired_override
+    if not pool.managed or not pool.current or (override and override.in_doubt):
+        return None
+    attach = [] if "Launch" in group.suspended else _sorted_out(pool, emptied)[0][:BATCH]
+    answered = {*state.replaced, *(state.replacements[id].replaces for id in attach)}
+    answered |= {id for id, move in state.moves.items() if move.cause is Cause.SURPLUS}
     leaving = [
         id
         for id, member in pool.members.items()
         if id in answered and member.lifecycle == "InService" and _may_leave(pool, id, emptied)
     ][:BATCH]
 
-    owed = loan.owed if loan else 0
-    credit = max(0, owed + len(attach))
-    repaid, forgiven = leaving[:credit], leaving[credit:]
-    desired = pool.size + owed
-    over = desired + len(attach) - group.max_size
-    remove_first = 0 < over <= len(repaid) and desired - len(repaid) >= group.min_size
-    raise_to = desired + len(attach) if over > 0 and attach and not remove_first else None
-    if raise_to and not (ledger.ceiling or pool.settled):
-        return Swap([], [], [], [])  # a lagging read could show our last raise as the owner's maximum
-    detach = [id for id in repaid if pool.detachable(id)]
-    terminate = [id for id in repaid if id not in detach]
-    return Swap(attach, detach, terminate, forgiven, remove_first, raise_to)
+    added = override.added if override else 0
+    credit = max(0, added + len(attach))
+    shrinking, others = leaving[:credit], leaving[credit:]
+    size = pool.size + added
+    over = size + len(attach) - group.max_size
+    remove_first = 0 < over <= len(shrinking) and size - len(shrinking) >= group.min_size
+    raise_to = size + len(attach) if over > 0 and attach and not remove_first else None
+    if raise_to and not (state.max_size_override or pool.settled):
+        return None  # a lagging read could show our last raise as the owner's maximum
+    detach = [id for id in shrinking if pool.detachable(id)]
+    terminate = [id for id in shrinking if id not in detach]
+    return Swap(attach, detach, terminate, others, remove_first, raise_to) if attach or leaving else None
 
 
 def _may_leave(pool: Pool, instance_id: str, emptied: Collection[str]) -> bool:
     departure = pool.departures.get(instance_id)
     if departure and departure.forced and pool.detachable(instance_id):
-        return may_deregister(pool, departure)
+        return _may_deregister(pool, departure)
     return instance_id in emptied
 
 
-def raised_ceiling(pool: Pool, to: int) -> MaxSizeOverride:
-    ceiling, maximum = pool.ledger.ceiling, pool.group.max_size
-    if ceiling and maximum in (ceiling.was, *ceiling.raised):
-        return replace(ceiling, raised=(*ceiling.raised, to))
-    return MaxSizeOverride(was=maximum, raised=(to,))
-
-
-def zone_spread(pool: Pool, joining: Iterable[str] = (), leaving: Iterable[str] = ()) -> int:
-    counts = pool.zone_counts.copy()
-    counts.update(Counter(pool.ledger.spares[id].zone for id in joining))
-    counts.subtract(Counter(pool.members[id].zone for id in leaving))
-    return spread(counts, pool.group.zones)
-
-
-def upsets_zones(pool: Pool, swap: Swap) -> bool:
-    """Whether the group would kill a node to even itself out, also if we died halfway through the swap."""
-    leaving = swap.detach + swap.terminate + swap.forgiven
-    halfway = zone_spread(pool, leaving=leaving) if swap.remove_first else zone_spread(pool, swap.attach)
-    return max(halfway, zone_spread(pool, swap.attach, leaving)) > max(1, zone_spread(pool))
-
-
-def processes_to_resume(pool: Pool) -> list[str]:
-    loan = pool.ledger.loan
-    if loan and loan.in_doubt:
-        return []
-    even = zone_spread(pool) <= pool.ledger.tolerated_spread or pool.now < pool.ledger.closing_until
-    # A launch that raced with our lowering of desired shows only after a while.
-    quiet = not (loan and loan.lowered) or (pool.settled and len(pool.members) <= pool.group.desired)
-    due = {"AZRebalance": even, "Terminate": quiet}
-    return [process for process in pool.ledger.paused if due[process]]
+def _may_deregister(pool: Pool, departure: Departure) -> bool:
+    """Leaving the group takes a node out of the group's load balancers, which would cut off its pods."""
+    overdue = departure.deadline is not None and pool.now >= departure.deadline - 10
+    return not pool.group.load_balanced or overdue or bool(departure.unrouted_at or departure.drained_at)

@@ -1,30 +1,27 @@
 """Launching by instant fleet, from a group's own launch templates, subnets and tags."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import UTC, datetime
+from functools import partial
 
-from spotkeeper.aws.session import AwsError, call, pages
-from spotkeeper.capacity.model.groups import (
-    Group,
-    LaunchConfig,
-    Launched,
-    LaunchError,
-    LaunchOption,
-    Template,
-)
+from spotkeeper.aws.session import Aws, AwsError
+from spotkeeper.capacity.model import groups as model
+from spotkeeper.capacity.model.groups import Group, Instance, LaunchConfig, LaunchError, LaunchResult
 from spotkeeper.capacity.model.state import LaunchRequest
+from spotkeeper.capacity.providers import instances
 from spotkeeper.capacity.providers.groups import read_hooks
-from spotkeeper.values import Json, Market
+from spotkeeper.clock import NewExecutor
+from spotkeeper.values import Json
 
 FLEET_SECONDS = 15  # it answers only once it has launched; and this ends within the pool's lease
+RESEND_SECONDS = 600  # AWS does not say how long it honours a token; after this, tags alone tell
+_TRANSIENT = {"RequestLimitExceeded", "InternalError", "ServiceUnavailable", "Unavailable"}
 
 
-def read_launchpad(group: Group) -> LaunchConfig:
+def read_launch_config(aws: Aws, group: Group, executor: NewExecutor) -> LaunchConfig:
     templates = list(dict.fromkeys(option.template for option in group.options))
-    with ThreadPoolExecutor() as threads:
-        hooks, subnets = threads.submit(read_hooks, group.name), threads.submit(_subnets, group)
-        data = dict(zip(templates, threads.map(template_data, templates), strict=True))
+    with executor(8) as threads:
+        hooks, subnets = threads.submit(read_hooks, aws, group.name), threads.submit(_subnets, aws, group)
+        data = dict(zip(templates, threads.map(partial(template_data, aws), templates), strict=True))
     markets = (each.get("InstanceMarketOptions", {}).get("MarketType") for each in data.values())
     return LaunchConfig(
         subnets=subnets.result(),
@@ -34,10 +31,10 @@ def read_launchpad(group: Group) -> LaunchConfig:
     )
 
 
-def template_data(template: Template) -> Json:
+def template_data(aws: Aws, template: model.Template) -> Json:
     request: Json = {"LaunchTemplateId": template.id, "Versions": [template.version]}
     try:
-        versions = call("ec2", "describe_launch_template_versions", **request)["LaunchTemplateVersions"]
+        versions = aws.call("ec2", "describe_launch_template_versions", **request)["LaunchTemplateVersions"]
     except AwsError as error:
         if "NotFound" in error.code:
             return {}  # the fleet will say so, as the reason that the compensation failed
@@ -45,136 +42,56 @@ def template_data(template: Template) -> Json:
     return dict(versions[0]["LaunchTemplateData"]) if versions else {}
 
 
-def _completed(option: LaunchOption, template: Json) -> LaunchOption:
+def _completed(option: model.LaunchOption, template: Json) -> model.LaunchOption:
     if option.instance_type or option.requirements:
         return option
-    return replace(
-        option,
-        instance_type=template.get("InstanceType", ""),
-        requirements=template.get("InstanceRequirements"),
-    )
+    kind, requirements = template.get("InstanceType", ""), template.get("InstanceRequirements")
+    return replace(option, instance_type=kind, requirements=requirements)
 
 
-def _subnets(group: Group) -> dict[str, str]:
+def _subnets(aws: Aws, group: Group) -> dict[str, str]:
     """One for each zone, since a fleet takes no more."""
     if not group.subnets:
         return dict.fromkeys(group.zones, "")
     filters = [{"Name": "subnet-id", "Values": list(group.subnets)}]
-    found = {raw["SubnetId"]: raw for raw in pages("ec2", "describe_subnets", "Subnets", Filters=filters)}
-    by_zone: dict[str, list[Json]] = {}
+    found = {raw["SubnetId"]: raw for raw in aws.pages("ec2", "describe_subnets", "Subnets", Filters=filters)}
+    roomiest: dict[str, Json] = {}
     for raw in (found[id] for id in group.subnets if id in found):
-        by_zone.setdefault(raw["AvailabilityZone"], []).append(raw)
-    return {
-        zone: max(subnets, key=lambda raw: raw["AvailableIpAddressCount"])["SubnetId"]
-        for zone, subnets in by_zone.items()
-    }
+        best = roomiest.get(zone := raw["AvailabilityZone"], raw)
+        roomiest[zone] = max(best, raw, key=lambda each: each["AvailableIpAddressCount"])
+    return {zone: raw["SubnetId"] for zone, raw in roomiest.items()}
 
 
-def fleet_request(
-    choices: list[tuple[LaunchOption, str, str]],
-    market: Market,
-    count: int,
-    *,
-    tags: dict[str, str],
-    cheapest: bool,
-    max_price: float | None,
-    avoided_types: list[str],
-) -> Json:
-    """`choices` are an option, a zone and its subnet, in the order of preference."""
-    by_attributes = any(option.requirements for option, _, _ in choices)
-    overrides: dict[Template, list[Json]] = {}
-    for rank, (option, zone, subnet) in enumerate(choices):
-        override: Json = {"SubnetId": subnet} if subnet else {"AvailabilityZone": zone}
-        if option.requirements:
-            override["InstanceRequirements"] = _requirements(option.requirements, avoided_types)
-        elif option.instance_type:
-            override["InstanceType"] = option.instance_type
-        override |= {"ImageId": option.image} if option.image else {}
-        override |= {"Placement": {"GroupName": option.placement_group}} if option.placement_group else {}
-        if market is Market.ON_DEMAND and not by_attributes:
-            override["Priority"] = float(rank)
-        if market is Market.SPOT and max_price:
-            override["MaxPrice"] = f"{max_price:f}"
-        overrides.setdefault(option.template, []).append(override)
-    if market is Market.SPOT:
-        strategy = {"SpotOptions": "lowest-price" if cheapest else "price-capacity-optimized"}
-    else:
-        strategy = {"OnDemandOptions": "lowest-price" if cheapest or by_attributes else "prioritized"}
-    return {
-        "Type": "instant",
-        "TargetCapacitySpecification": {
-            "TotalTargetCapacity": count,
-            "DefaultTargetCapacityType": market.value,
-        },
-        "LaunchTemplateConfigs": [
-            {
-                "LaunchTemplateSpecification": {"LaunchTemplateId": template.id, "Version": template.version},
-                "Overrides": listed,
-            }
-            for template, listed in overrides.items()
-        ],
-        "TagSpecifications": [
-            {
-                "ResourceType": "instance",
-                "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
-            }
-        ],
-        **{options: {"AllocationStrategy": name} for options, name in strategy.items()},
-    }
-
-
-def _requirements(requirements: Json, avoided_types: list[str]) -> Json:
-    if not avoided_types or requirements.get("AllowedInstanceTypes"):  # EC2 takes one list or the other
-        return requirements
-    excluded = [*requirements.get("ExcludedInstanceTypes", []), *avoided_types]
-    return requirements | {"ExcludedInstanceTypes": excluded[:400]}
-
-
-def launch(purchase: LaunchRequest) -> tuple[list[Launched], list[LaunchError]]:
-    """Raises where the purchase should be sent again: AWS was busy, or its answer is unknown."""
+def launch(aws: Aws, request: LaunchRequest) -> LaunchResult:
     try:
-        request = purchase.request | {"ClientToken": purchase.token}
-        reply = call("ec2", "create_fleet", tries=1, read_seconds=FLEET_SECONDS, **request)
+        body = request.request | {"ClientToken": request.token}
+        reply = aws.call("ec2", "create_fleet", tries=1, read_seconds=FLEET_SECONDS, **body)
     except AwsError as error:
         if error.transient:
-            raise
-        return [], [LaunchError(code=error.code, message=str(error))]
+            return LaunchResult(answered=False, trouble=error)
+        return LaunchResult(errors=[LaunchError(code=error.code, message=str(error))])
 
-    def place(entry: Json) -> dict[str, str]:
+    def place(entry: Json) -> tuple[str, str]:
         override = entry.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
-        zone = purchase.zones.get(override.get("SubnetId")) or override.get("AvailabilityZone", "")
-        return {"instance_type": entry.get("InstanceType") or override.get("InstanceType", ""), "zone": zone}
+        zone = request.zones.get(override.get("SubnetId")) or override.get("AvailabilityZone", "")
+        return entry.get("InstanceType") or override.get("InstanceType", ""), zone
 
-    launched = [Launched(id=id, **place(e)) for e in reply.get("Instances", []) for id in e["InstanceIds"]]
-    errors = [
-        LaunchError(code=e["ErrorCode"], message=e.get("ErrorMessage", ""), **place(e))
-        for e in reply.get("Errors", [])
-    ]
-    return launched, errors
-
-
-def read_vcpu_prices(instance_types: list[str]) -> dict[tuple[str, str], float]:
-    """The present spot price of a vCPU, by type and zone."""
-    filters = [{"Name": "instance-type", "Values": instance_types}]
-    specs = pages("ec2", "describe_instance_types", "InstanceTypes", tries=1, Filters=filters)
-    vcpus = {spec["InstanceType"]: spec["VCpuInfo"]["DefaultVCpus"] for spec in specs}
-    prices = read_spot_prices(instance_types)
-    return {
-        offering: price / vcpus[offering[0]] for offering, price in prices.items() if offering[0] in vcpus
-    }
+    placed = [(id, *place(entry)) for entry in reply.get("Instances", []) for id in entry["InstanceIds"]]
+    launched = [Instance(id=id, instance_type=t, zone=z, market=request.market) for id, t, z in placed]
+    failed = [(e["ErrorCode"], e.get("ErrorMessage", ""), *place(e)) for e in reply.get("Errors", [])]
+    errors = [LaunchError(code=c, message=m, instance_type=t, zone=z) for c, m, t, z in failed]
+    # A fleet reports its own throttling among its errors. The same launch is then worth trying again.
+    busy = [e for e in errors if e.code in _TRANSIENT and len(launched) < len(request.replaces)]
+    trouble = AwsError(f"ec2:CreateFleet: {busy[0].code}", "RequestLimitExceeded") if busy else None
+    return LaunchResult(launched=launched, errors=errors, trouble=trouble)
 
 
-def read_spot_prices(instance_types: list[str]) -> dict[tuple[str, str], float]:
-    request = {"InstanceTypes": instance_types, "ProductDescriptions": ["Linux/UNIX"]}
-    records = pages(
-        "ec2",
-        "describe_spot_price_history",
-        "SpotPriceHistory",
-        tries=1,
-        StartTime=datetime.now(UTC),
-        **request,
-    )
-    return {
-        (record["InstanceType"], record["AvailabilityZone"]): float(record["SpotPrice"])
-        for record in sorted(records, key=lambda record: record["Timestamp"])
-    }
+def recover(aws: Aws, request: LaunchRequest, now: float) -> LaunchResult:
+    """Learn what an unanswered request bought."""
+    try:
+        found = {each.id: each for each in instances.bought_with(aws, request.token)}
+    except AwsError as error:
+        return LaunchResult(answered=False, trouble=error)
+    over = len(found) >= len(request.replaces) or now > request.at + RESEND_SECONDS
+    result = LaunchResult() if over else launch(aws, request)
+    return replace(result, launched=[*(found | {new.id: new for new in result.launched}).values()])

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from spotkeeper.aws.session import batches, call, pages
+from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.model.groups import Instance
 from spotkeeper.names import PURCHASE_TAG
-from spotkeeper.values import Json, Market
+from spotkeeper.values import Json, Market, batches
 
 FILTER_VALUES = 200
 RECLAIM_STATUSES = [
@@ -18,19 +18,19 @@ RECLAIM_STATUSES = [
 ]
 
 
-def read_instances(instance_ids: Iterable[str], tries: int = 3) -> dict[str, Instance]:
+def read_instances(aws: Aws, instance_ids: Iterable[str], tries: int = 0) -> dict[str, Instance]:
     """Those that EC2 knows. A filter is used because one unknown id in `InstanceIds` fails the whole call."""
-    found = (_matching("instance-id", batch, tries) for batch in batches(sorted(instance_ids), FILTER_VALUES))
-    return {instance.id: instance for batch in found for instance in batch}
+    ids = batches(sorted(instance_ids), FILTER_VALUES)
+    return {each.id: each for batch in ids for each in _matching(aws, "instance-id", batch, tries)}
 
 
-def bought_with(token: str) -> list[Instance]:
-    return _matching(f"tag:{PURCHASE_TAG}", [token], tries=3)
+def bought_with(aws: Aws, token: str) -> list[Instance]:
+    return _matching(aws, f"tag:{PURCHASE_TAG}", [token], tries=0)
 
 
-def _matching(name: str, values: list[str], tries: int) -> list[Instance]:
+def _matching(aws: Aws, name: str, values: list[str], tries: int) -> list[Instance]:
     filters = [{"Name": name, "Values": values}]
-    reservations = pages("ec2", "describe_instances", "Reservations", tries=tries, Filters=filters)
+    reservations = aws.pages("ec2", "describe_instances", "Reservations", tries=tries, Filters=filters)
     return [parse_instance(raw) for reservation in reservations for raw in reservation["Instances"]]
 
 
@@ -43,24 +43,21 @@ def parse_instance(raw: Json) -> Instance:
         state=raw["State"]["Name"],
         state_reason=raw.get("StateReason", {}).get("Message", ""),
         launched_at=raw["LaunchTime"].timestamp(),
-        tags={tag["Key"]: tag["Value"] for tag in raw.get("Tags", [])},
+        tags={each["Key"]: each["Value"] for each in raw.get("Tags", [])},
     )
 
 
-def marked_for_reclaim() -> dict[str, float]:
+def marked_for_reclaim(aws: Aws) -> dict[str, float]:
     """When each instance had its spot notice. Events are best effort; the request's status is not."""
     filters = [{"Name": "status-code", "Values": RECLAIM_STATUSES}]
-    requests = pages("ec2", "describe_spot_instance_requests", "SpotInstanceRequests", Filters=filters)
-    return {
-        found["InstanceId"]: found["Status"]["UpdateTime"].timestamp()
-        for found in requests
-        if "InstanceId" in found
-    }
+    requests = aws.pages("ec2", "describe_spot_instance_requests", "SpotInstanceRequests", Filters=filters)
+    return {r["InstanceId"]: r["Status"]["UpdateTime"].timestamp() for r in requests if "InstanceId" in r}
 
 
-def tag(instance_ids: list[str], tags: dict[str, str]) -> None:
-    call("ec2", "create_tags", Resources=instance_ids, Tags=[{"Key": k, "Value": v} for k, v in tags.items()])
+def tag(aws: Aws, instance_ids: list[str], tags: dict[str, str]) -> None:
+    listed = [{"Key": key, "Value": value} for key, value in tags.items()]
+    aws.call("ec2", "create_tags", Resources=instance_ids, Tags=listed)
 
 
-def terminate(instance_id: str) -> None:
-    call("ec2", "terminate_instances", InstanceIds=[instance_id])
+def terminate(aws: Aws, instance_id: str) -> None:
+    aws.call("ec2", "terminate_instances", InstanceIds=[instance_id])

@@ -1,33 +1,25 @@
 """The part of a cluster that a drain looks at, read on demand. Nothing here lists all pods."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from math import inf
 from typing import Any, TypeVar
 
 from spotkeeper.drain.api.pods import PODS
 from spotkeeper.drain.model.decisions import Occupancy
-from spotkeeper.kube.informers import Follow, Informer, Informers
+from spotkeeper.kube.informers import Follow, Informer, Informers, Parser
+from spotkeeper.kube.model import workloads
+from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.pods import HASH_LABEL, Pod
 from spotkeeper.kube.model.scheduling import Node, NodeTerms, node_terms
 from spotkeeper.kube.model.selectors import Index, Selector
-from spotkeeper.kube.model.workloads import (
-    Budget,
-    Claim,
-    Deployment,
-    Namespace,
-    NetworkPolicy,
-    Quota,
-    ReplicaSet,
-    Service,
-    Workload,
-)
+from spotkeeper.kube.model.workloads import Claim, Deployment, Namespace, ReplicaSet, Workload
 from spotkeeper.kube.nodes import NODES
-from spotkeeper.values import Json
+from spotkeeper.values import Json, batches
 
-CORE, APPS = "/api/v1", "/apis/apps/v1"
+CORE, APPS, POLICY, NETWORKING = "/api/v1", "/apis/apps/v1", "/apis/policy/v1", "/apis/networking.k8s.io/v1"
 HASHES_PER_WATCH = 200  # keeps the request's URL short
 SLOW_SECONDS = 15  # how old a list of things that seldom change may be
 FRESH_SECONDS = 2  # how old a node's occupancy, or a Deployment, may be when we act on it
@@ -38,13 +30,12 @@ T = TypeVar("T")
 
 
 class InformerCache:
-    """Implements `Surroundings`. What we may not read counts as empty, and rules out a hand-over."""
+    """Implements `ClusterCache`. What we may not read counts as empty, and rules out a hand-over."""
 
-    def __init__(self, feeds: Informers) -> None:
-        self._feeds = feeds
+    def __init__(self, informers: Informers) -> None:
+        self._informers = informers
         self._batch_of: dict[str, str] = {}
-        self._namespaces: dict[str, Namespace | None] = {}
-        self._batches: dict[str, tuple[Informer[ReplicaSet], Informer[Pod]]] = {}
+        self.namespace = cache(self._read_namespace)  # for one pass
         self._surveys: dict[str, tuple[float, Occupancy]] = {}
         self._surveying: dict[str, Informer[Occupancy]] = {}
         self._consulted: set[str] = set()
@@ -52,54 +43,43 @@ class InformerCache:
 
     def begin_pass(self, pods: Iterable[Pod]) -> None:
         """The ReplicaSets that are new among these pods share one pair of watches."""
-        self._namespaces.clear()
-        self._batches.clear()
+        self.namespace.cache_clear()
         hashes = {pod.template_hash for pod in pods}
         self._batch_of = {each: batch for each, batch in self._batch_of.items() if each in hashes}
         new = sorted(each for each in hashes if each and each not in self._batch_of)
-        for start in range(0, len(new), HASHES_PER_WATCH):
-            batch = new[start : start + HASHES_PER_WATCH]
+        for batch in batches(new, HASHES_PER_WATCH):
             self._batch_of |= dict.fromkeys(batch, f"{HASH_LABEL} in ({','.join(batch)})")
         self._keep_surveying()
 
     def pods_on(self, node: str) -> Informer[Pod]:
-        return self._feeds.get(PODS, Pod.parse, Follow.ALWAYS, fieldSelector=f"spec.nodeName={node}")
-
-    def namespace(self, name: str) -> Namespace | None:
-        if name not in self._namespaces:
-            self._namespaces[name] = self._read_namespace(name)
-        return self._namespaces[name]
+        return self._informers.watch(PODS, Pod.parse, fieldSelector=f"spec.nodeName={node}")
 
     def workload(self, pod: Pod) -> Workload | None:
         if pod.owner is None or pod.template_hash is None:
             return Workload(None, None)
-        sets, pods = self._batch(self._batch_of[pod.template_hash])
+        batch = self._batch_of[pod.template_hash]
+        sets = self._informers.watch(f"{APPS}/replicasets", ReplicaSet.parse, labelSelector=batch)
+        pods = self._informers.watch(PODS, Pod.parse, labelSelector=batch)
         if refusal := _refusal(sets, pods):
             return Workload(None, None, unreadable=refusal)
         # A count from a broken watch could stop a pod whose successor has since died.
         if not (sets.current and pods.current):
             return None
-        replica_set, owned = (
-            sets.view(_by_uid).get(pod.owner.uid),
-            pods.view(_by_owner).get(pod.owner.uid, ()),
-        )
+        replica_set = sets.find(pod.owner.uid)
+        owned = pods.derived(_by_owner).get(pod.owner.uid, ())
         if replica_set is None or replica_set.deployment is None:
             return Workload(replica_set, None, owned)
-        feed = self.deployment(pod.namespace, replica_set)
-        if not _settled(feed):
+        informer = self.deployment(pod.namespace, replica_set)
+        if not informer.settled:
             return None
-        return Workload(replica_set, next(iter(feed.items), None), owned, _refusal(feed))
+        return Workload(replica_set, next(iter(informer.items), None), owned, _refusal(informer))
 
     def deployment(self, namespace: str, replica_set: ReplicaSet) -> Informer[Deployment]:
         """Read by name, since a namespace may hold thousands. Read it again before a release."""
-
-        def read(max_age: float) -> Informer[Deployment]:
-            path = f"{APPS}/namespaces/{namespace}/deployments"
-            return self._named(path, replica_set.deployment or "", Deployment.parse, max_age)
-
-        feed = read(4 * SLOW_SECONDS)
-        unsettled = any(each.changing or each.revision != replica_set.revision for each in feed.items)
-        return read(0.5) if unsettled else feed
+        path, name = f"{APPS}/namespaces/{namespace}/deployments", replica_set.deployment or ""
+        informer = self._named(path, name, Deployment.parse, 4 * SLOW_SECONDS)
+        unsettled = any(each.changing or each.revision != replica_set.revision for each in informer.items)
+        return self._named(path, name, Deployment.parse, 0.5) if unsettled else informer
 
     def claims(self, pod: Pod) -> Sequence[Claim] | None:
         path = f"{CORE}/namespaces/{pod.namespace}/persistentvolumeclaims"
@@ -108,12 +88,12 @@ class InformerCache:
 
     def selected(self, namespace: str, selector: Selector) -> Sequence[Pod] | None:
         path = f"{CORE}/namespaces/{namespace}/pods"
-        feed = self._feeds.get(path, Pod.parse, Follow.ALWAYS, labelSelector=str(selector))
-        return feed.items if _settled(feed) else None
+        informer = self._informers.watch(path, Pod.parse, labelSelector=str(selector))
+        return informer.items if informer.settled else None
 
-    def hosts(self) -> Mapping[str, Node] | None:
-        feed = self._feeds.get(NODES, Node.parse, Follow.ALWAYS)
-        return feed.view(_newest_first) if feed.loaded else None
+    def nodes(self) -> Mapping[str, Node] | None:
+        informer = self._informers.watch(NODES, Node.parse)
+        return informer.derived(_newest_first) if informer.loaded else None
 
     def occupancy(self, node: str) -> Occupancy | None:
         self._consulted.add(node)
@@ -126,59 +106,43 @@ class InformerCache:
         return age < FRESH_SECONDS
 
     def attached_volumes(self, node: str) -> Sequence[str] | None:
-        feed = self._feeds.get("/apis/storage.k8s.io/v1/volumeattachments", _attachment, Follow.ALWAYS)
-        return feed.view(_by_node).get(node, ()) if _settled(feed) else None
+        informer = self._informers.watch("/apis/storage.k8s.io/v1/volumeattachments", _attachment)
+        if not informer.settled:
+            return None
+        return [volume for _, volume in informer.derived(_by_node).get(node, ())]
 
     def _read_namespace(self, name: str) -> Namespace | None:
-        def read(
-            group: str, kind: str, parse: Callable[[Json], T], follow: Follow, **query: str
-        ) -> Informer[T]:
-            return self._feeds.get(f"{group}/namespaces/{name}/{kind}", parse, follow, SLOW_SECONDS, **query)
+        def read(api: str, kind: str, parse: Parser[T], follow: Follow, **by: str) -> Informer[T]:
+            return self._informers.get(f"{api}/namespaces/{name}/{kind}", parse, follow, SLOW_SECONDS, **by)
 
-        feeds: tuple[Informer[Any], ...] = (
-            services := read(CORE, "services", Service.parse, Follow.NEVER),
-            budgets := read("/apis/policy/v1", "poddisruptionbudgets", Budget.parse, Follow.IF_ANY),
-            adopters := read(
-                APPS, "replicasets", ReplicaSet.parse, Follow.NEVER, labelSelector=f"!{HASH_LABEL}"
-            ),
-            policies := read(
-                "/apis/networking.k8s.io/v1", "networkpolicies", NetworkPolicy.parse, Follow.NEVER
-            ),
-            quotas := read(CORE, "resourcequotas", Quota.parse, Follow.IF_ANY),
-        )
-        if not all(map(_settled, feeds)):
+        services = read(CORE, "services", workloads.Service.parse, Follow.NEVER)
+        budgets = read(POLICY, "poddisruptionbudgets", workloads.Budget.parse, Follow.IF_ANY)
+        adopters = read(APPS, "replicasets", ReplicaSet.parse, Follow.NEVER, labelSelector=f"!{HASH_LABEL}")
+        policies = read(NETWORKING, "networkpolicies", workloads.NetworkPolicy.parse, Follow.NEVER)
+        quotas = read(CORE, "resourcequotas", workloads.Quota.parse, Follow.IF_ANY)
+        if not all(each.settled for each in (services, budgets, adopters, policies, quotas)):
             return None
         return Namespace(
-            services.view(Index),
-            budgets.view(Index),
-            adopters.view(Index),
-            policies.view(_selecting_by_hash),
+            services.derived(Index),
+            budgets.derived(Index),
+            adopters.derived(Index),
+            tuple(policy for policy in policies.items if policy.by_hash),
             tuple(quotas.items),
-            _refusal(*feeds),
+            _refusal(services, budgets, adopters, policies, quotas),
         )
 
-    def _batch(self, selector: str) -> tuple[Informer[ReplicaSet], Informer[Pod]]:
-        if selector not in self._batches:
-            self._batches[selector] = (
-                self._feeds.get(
-                    f"{APPS}/replicasets", ReplicaSet.parse, Follow.ALWAYS, labelSelector=selector
-                ),
-                self._feeds.get(PODS, Pod.parse, Follow.ALWAYS, labelSelector=selector),
-            )
-        return self._batches[selector]
-
     def _claim(self, path: str, name: str) -> Claim | None:
-        feed = self._named(path, name, Claim.parse, 4 * SLOW_SECONDS)
-        if not _settled(feed):
+        informer = self._named(path, name, Claim.parse, 4 * SLOW_SECONDS)
+        if not informer.settled:
             return None
-        claim = next(iter(feed.items), Claim(name, shared=False))
+        claim = next(iter(informer.items), Claim(shared=False))
         if not claim.volume:
             return claim
         volume = self._named(f"{CORE}/persistentvolumes", claim.volume, _reach, inf)
-        return replace(claim, node_terms=next(iter(volume.items), ())) if _settled(volume) else None
+        return replace(claim, node_terms=next(iter(volume.items), ())) if volume.settled else None
 
-    def _named(self, path: str, name: str, parse: Callable[[Json], T], max_age: float) -> Informer[T]:
-        return self._feeds.get(path, parse, max_age=max_age, fieldSelector=f"metadata.name={name}")
+    def _named(self, path: str, name: str, parse: Parser[T], max_age: float) -> Informer[T]:
+        return self._informers.get(path, parse, max_age=max_age, fieldSelector=f"metadata.name={name}")
 
     def _surveyed_at(self, node: str) -> float:
         return self._surveys[node][0] if node in self._surveys else -inf
@@ -186,14 +150,14 @@ class InformerCache:
     def _survey(self, node: str) -> None:
         if node not in self._surveying and len(self._surveying) < SURVEYS_AT_ONCE:
             query = f"spec.nodeName={node}"
-            self._surveying[node] = self._feeds.get(PODS, _footprint, max_age=0, fieldSelector=query)
+            self._surveying[node] = self._informers.get(PODS, Occupancy.parse, max_age=0, fieldSelector=query)
 
     def _keep_surveying(self) -> None:
-        for node, feed in list(self._surveying.items()):
-            if not feed.busy:
+        for node, informer in list(self._surveying.items()):
+            if not informer.busy:
                 del self._surveying[node]
-                if feed.current:
-                    self._surveys[node] = (feed.read_at, Occupancy.total(feed.items))
+                if informer.current:
+                    self._surveys[node] = (informer.read_at, Occupancy.total(informer.items))
         now = time.monotonic()
         if now - self._resurveyed_at > RESURVEY_SECONDS:
             stalest = min(self._consulted & self._surveys.keys(), key=self._surveyed_at, default=None)
@@ -203,16 +167,8 @@ class InformerCache:
         self._consulted.clear()
 
 
-def _settled(feed: Informer[Any]) -> bool:
-    return feed.loaded or feed.refused
-
-
-def _refusal(*feeds: Informer[Any]) -> str:
-    return next((str(feed.error) for feed in feeds if feed.refused), "")
-
-
-def _footprint(raw: Json) -> Occupancy:
-    return Occupancy.of(Pod.parse(raw))
+def _refusal(*informers: Informer[Any]) -> str | None:
+    return next((str(each.error) for each in informers if each.refused), None)
 
 
 def _reach(volume: Json) -> NodeTerms:
@@ -223,28 +179,13 @@ def _attachment(raw: Json) -> tuple[str, str]:
     return raw["spec"]["nodeName"], raw["spec"]["source"].get("persistentVolumeName", raw["metadata"]["name"])
 
 
-def _by_node(attachments: list[tuple[str, str]]) -> Mapping[str, Sequence[str]]:
-    volumes = defaultdict(list)
-    for node, volume in attachments:
-        volumes[node].append(volume)
-    return volumes
+def _by_node(attachments: list[tuple[str, str]]) -> Mapping[str, Sequence[tuple[str, str]]]:
+    return grouped(attachments, lambda each: each[0])
 
 
-def _by_uid(sets: list[ReplicaSet]) -> Mapping[str, ReplicaSet]:
-    return {each.uid: each for each in sets}
+def _by_owner(pods: list[Pod]) -> Mapping[str | None, Sequence[Pod]]:
+    return grouped(pods, lambda pod: pod.owner_uid)
 
 
-def _by_owner(pods: list[Pod]) -> Mapping[str, Sequence[Pod]]:
-    owned = defaultdict(list)
-    for pod in pods:
-        if pod.owner:
-            owned[pod.owner.uid].append(pod)
-    return owned
-
-
-def _newest_first(hosts: list[Node]) -> Mapping[str, Node]:
-    return {host.name: host for host in sorted(hosts, key=lambda host: -host.created)}
-
-
-def _selecting_by_hash(policies: list[NetworkPolicy]) -> tuple[NetworkPolicy, ...]:
-    return tuple(policy for policy in policies if policy.by_hash)
+def _newest_first(nodes: list[Node]) -> Mapping[str, Node]:
+    return {node.name: node for node in sorted(nodes, key=lambda node: -node.created)}

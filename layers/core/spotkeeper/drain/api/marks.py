@@ -1,24 +1,15 @@
 """Writing a drain on its Node, and reading it back. The cordon's path: it imports little."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from pydantic import ValidationError
 
 from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, Progress
-from spotkeeper.kube.client import Api, ClusterError, Patch
-from spotkeeper.kube.nodes import (
-    NODES,
-    has_taint,
-    name_of,
-    node_path,
-    status_of,
-    taints_but,
-    update,
-)
+from spotkeeper.kube.client import Api, ClusterError, Patch, timestamp
+from spotkeeper.kube.model.objects import condition, pointer
+from spotkeeper.kube.nodes import NODES, has_taint, name_of, node_path, taints_but, update
 from spotkeeper.names import DRAINING, PREFIX, PROGRESS_ANNOTATION, REQUEST_ANNOTATION
 from spotkeeper.values import Json, Value
 
@@ -49,15 +40,21 @@ def progress_of(node: Json) -> Progress | None:
     return _stored(node, PROGRESS_ANNOTATION, Progress)
 
 
-def mark(api: Api, node: Json, order: DrainRequest) -> bool:
-    """Cordon the node and order its drain. True for the one call that found it unmarked."""
+def is_unfinished(node: Json) -> bool:
+    """Whether the node's drain has pods to move, or is the stack's, which ends only with the machine."""
+    request, progress = request_of(node), progress_of(node) or Progress()
+    return request is not None and (request.origin is Origin.STACK or progress.phase is Phase.DRAINING)
+
+
+def mark(api: Api, node: Json, request: DrainRequest, now: float) -> bool:
+    """Cordon the node and request its drain. True for the one call that found it unmarked."""
 
     def change(node: Json) -> Json | None:
         standing, cordoned = request_of(node), node["spec"].get("unschedulable", False)
-        if standing and standing.origin is Origin.CLI and (standing.lapsed(time.time()) or not cordoned):
-            standing = None  # void, though no engine has run to lift it
-        merged = standing.merged(order) if standing else replace(order, since=time.time())
-        # A person's uncordon cancels a voluntary drain, and repeating the order must not hide it.
+        if standing and standing.origin is Origin.CLI and (standing.lapsed(now) or not cordoned):
+            standing = None  # void, though no controller has run to lift it
+        merged = standing.merged(request) if standing else replace(request, since=now)
+        # A person's uncordon cancels a voluntary drain, and repeating the request must not hide it.
         if merged == standing and (not merged.forced or (cordoned and has_taint(node, TAINT))):
             return None
         notes: Json = {REQUEST_ANNOTATION: merged.to_json(exclude_defaults=True)}
@@ -73,7 +70,7 @@ def mark(api: Api, node: Json, order: DrainRequest) -> bool:
     before, after = update(api, node, change)
     first = request_of(before) is None
     if first:
-        _announce(api, after, order)
+        _announce(api, after, request)
     with suppress(ClusterError):  # failing now would hide who marked it first; the next mark sets it
         set_expired(api, after, True)
     return first
@@ -81,69 +78,55 @@ def mark(api: Api, node: Json, order: DrainRequest) -> bool:
 
 def set_expired(api: Api, node: Json, expired: bool | None) -> None:
     status, reason, message = _EXPIRY[expired]
-    if status_of(node, EXPIRED) != status:
-        times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), _timestamp())
-        condition = {"type": EXPIRED, "status": status, "reason": reason, "message": message, **times}
-        api.patch(
-            f"{node_path(name_of(node))}/status", {"status": {"conditions": [condition]}}, Patch.STRATEGIC
-        )
+    if condition(node, EXPIRED).get("status") != status:
+        times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
+        new = {"type": EXPIRED, "status": status, "reason": reason, "message": message, **times}
+        api.patch(f"{node_path(name_of(node))}/status", {"status": {"conditions": [new]}}, Patch.STRATEGIC)
 
 
 def record(api: Api, node: Json, progress: Progress) -> Json:
-    """Write progress, and with it the load balancers' label. Fails with 422 if the order has changed."""
-
-    def pointer(field: str, key: str) -> str:
-        return f"/metadata/{field}/{key.replace('/', '~1')}"
-
+    """Write progress, and with it the load balancers' label. Fails with 422 under a new request."""
     meta = node["metadata"]
-    order = meta["annotations"][REQUEST_ANNOTATION]
-    steps = [
-        {"op": "test", "path": pointer("annotations", REQUEST_ANNOTATION), "value": order},
-        {
-            "op": "add",
-            "path": pointer("annotations", PROGRESS_ANNOTATION),
-            "value": progress.to_json(),
-        },
+    request = meta["annotations"][REQUEST_ANNOTATION]
+    patch = [
+        {"op": "test", "path": pointer("annotations", REQUEST_ANNOTATION), "value": request},
+        {"op": "add", "path": pointer("annotations", PROGRESS_ANNOTATION), "value": progress.to_json()},
     ]
     if progress.unrouted_at and UNROUTED_LABEL not in meta["labels"]:
-        steps.append({"op": "add", "path": pointer("labels", UNROUTED_LABEL), "value": OURS})
-    return api.patch(node_path(meta["name"]), steps, Patch.JSON)
+        patch.append({"op": "add", "path": pointer("labels", UNROUTED_LABEL), "value": OURS})
+    return api.patch(node_path(meta["name"]), patch, Patch.JSON)
 
 
 def undo(api: Api, node: Json, uncordon: bool = False) -> None:
-    """Lift our marks and give the released pods back. `uncordon` also lifts a cordon that no order holds."""
-    _, node = update(api, node, lambda node: _lifted(node, None))
+    """Lift our marks and give the released pods back. `uncordon` also lifts a cordon that is not ours."""
+    _, node = update(api, node, lambda node: _lifted(node, None, keep_cordon=False, dying=False))
     if uncordon and node["spec"].get("unschedulable"):
         api.patch(node_path(name_of(node)), {"spec": {"unschedulable": None}})
     _restore(api, node)
 
 
 def conclude(api: Api, node: Json, outcome: Progress | None) -> bool:
-    """End the order that `node` shows, unless another has replaced it, and leave the outcome to be read.
+    """End the request that `node` shows, unless another has replaced it, and leave the outcome to be read.
 
     A refused or cancelled (None) drain is undone. A finished voluntary one leaves only the cordon, as
     `kubectl drain` does. A machine that is to die also keeps its taint, and stays out of load balancers.
     """
-    order = request_of(node)
+    request = request_of(node)
     finished = outcome is not None and outcome.phase is not Phase.REFUSED
-    dying = finished and order is not None and order.forced
+    dying = finished and request is not None and request.forced
 
     def change(node: Json) -> Json | None:
-        return (
-            _lifted(node, outcome, keep_cordon=finished, dying=dying) if request_of(node) == order else None
-        )
+        return _lifted(node, outcome, finished, dying) if request_of(node) == request else None
 
     before, after = update(api, node, change)
-    if request_of(before) != order:
+    if request_of(before) != request:
         return False
     if not dying:
         _restore(api, after)
     return True
 
 
-def _lifted(
-    node: Json, outcome: Progress | None, keep_cordon: bool = False, dying: bool = False
-) -> Json | None:
+def _lifted(node: Json, outcome: Progress | None, keep_cordon: bool, dying: bool) -> Json | None:
     labels, notes = (node["metadata"].get(field, {}) for field in ("labels", "annotations"))
     our_labels = [DRAINING] if DRAINING in labels else []
     if labels.get(UNROUTED_LABEL) == OURS and not dying:
@@ -162,22 +145,22 @@ def _lifted(
 
 
 def _restore(api: Api, node: Json) -> None:
-    from spotkeeper.drain.api.pods import restore_pods
+    from spotkeeper.drain.api.pods import restore_pods  # parsing pods takes imports that a cordon skips
 
     restore_pods(api, name_of(node))
-    if status_of(node, EXPIRED) == "True":
+    if condition(node, EXPIRED).get("status") == "True":
         set_expired(api, node, False)
 
 
-def _announce(api: Api, node: Json, order: DrainRequest) -> None:
-    name, now = name_of(node), _timestamp()
+def _announce(api: Api, node: Json, request: DrainRequest) -> None:
+    name, now = name_of(node), timestamp()
     _, reason, message = _EXPIRY[True]
     event = {
         "metadata": {"generateName": f"{name[:200]}-"},
         "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
         "type": "Warning",
         "reason": reason,
-        "message": f"{message}: {order.cause}",
+        "message": f"{message}: {request.cause}",
         "source": {"component": OURS},
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -193,7 +176,3 @@ def _stored(node: Json, annotation: str, kind: type[V]) -> V | None:
         return kind.from_json(text) if text else None
     except ValidationError:  # one node's hand-edited annotation must not stop the others' drains
         return None
-
-
-def _timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,15 +1,14 @@
 """The writes that move a pod: release, give back, evict, delete. Each names the pod's UID."""
 
 import json
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 
 from spotkeeper.kube.client import CACHED, Api, ClusterError, Patch
 from spotkeeper.kube.model.pods import HASH_LABEL, NO_HAND_OVER_ANNOTATION, RELEASED, Pod, Release
 from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
+from spotkeeper.kube.nodes import name_of, node_path
 from spotkeeper.names import REQUEST_ANNOTATION
 from spotkeeper.values import Json
 
@@ -68,32 +67,44 @@ def give_back(api: Api, pod: Pod, failure: str | None = None) -> Json | None:
     return None
 
 
-def restore_pods(api: Api, node_name: str) -> None:
+def restore_pods(api: Api, node_name: str) -> list[Pod]:
     """Leave no trace of a drain on the pods that are still on the node."""
-
-    def restore(pod: Pod) -> None:
-        if pod.release and pod.live:
-            give_back(api, pod)
-        elif NO_HAND_OVER_ANNOTATION in pod.annotations:
-            with _unless_gone(pod):
-                _patch(api, pod, annotations={NO_HAND_OVER_ANNOTATION: None})
-
-    _to_each(pods_on(api, node_name), restore)
+    return give_back_all(api, pods_on(api, node_name))
 
 
-def recover_strays(api: Api) -> list[str]:
+def released_pods(api: Api, **query: str) -> list[Pod]:
+    found = map(Pod.parse, api.items(PODS, labelSelector=RELEASED, **query))
+    return [pod for pod in found if pod.live and pod.release]
+
+
+def recover_strays(api: Api, now: float) -> list[str]:
     """Give back the released pods that no drain looks after, and name them."""
-    released = map(Pod.parse, api.items(PODS, labelSelector=RELEASED, **CACHED))
-    due = [pod for pod in released if pod.live and pod.release and pod.release.keep_until < time.time()]
-    nodes = {name: api.find(f"/api/v1/nodes/{name}") for name in {pod.node for pod in due}}
-    ordered = {
-        n
-        for n, node in nodes.items()
-        if node and REQUEST_ANNOTATION in node["metadata"].get("annotations", {})
-    }
-    strays = [pod for pod in due if pod.node not in ordered]
-    _to_each(strays, partial(give_back, api))
-    return list(map(str, strays))
+    due = [pod for pod in released_pods(api, **CACHED) if pod.release and pod.release.keep_until < now]
+    nodes = filter(None, (api.find(node_path(name)) for name in {pod.node for pod in due}))
+    marked = {name_of(n) for n in nodes if REQUEST_ANNOTATION in n["metadata"].get("annotations", {})}
+    return list(map(str, give_back_all(api, [pod for pod in due if pod.node not in marked])))
+
+
+def give_back_all(api: Api, pods: Iterable[Pod]) -> list[Pod]:
+    """Undo each pod's hand-over, or forget that one failed. Gives those that were given back.
+
+    A refusal is raised last, so that one pod which a policy guards strands no other.
+    """
+    given, refusal = [], None
+    for pod in pods:
+        try:
+            if pod.release and pod.live:
+                given += [pod] if give_back(api, pod) else []
+            elif NO_HAND_OVER_ANNOTATION in pod.annotations:
+                with _unless_gone(pod):
+                    _patch(api, pod, annotations={NO_HAND_OVER_ANNOTATION: None})
+        except ClusterError as error:
+            if error.unreachable:
+                raise
+            refusal = error
+    if refusal:
+        raise refusal
+    return given
 
 
 def evict(api: Api, pod: Pod, grace: int | None = None) -> None:
@@ -106,7 +117,7 @@ def evict(api: Api, pod: Pod, grace: int | None = None) -> None:
     }
     try:
         with _unless_gone(pod):
-            api.create(f"{_path(pod)}/eviction", eviction)
+            api.create(f"{pod.path}/eviction", eviction)
     except ClusterError as error:
         # The server's own flow control answers 429 too, but names no cause.
         for cause in error.body.get("details", {}).get("causes", ()):
@@ -117,21 +128,7 @@ def evict(api: Api, pod: Pod, grace: int | None = None) -> None:
 
 def delete(api: Api, pod: Pod, grace: int | None = None) -> None:
     with _unless_gone(pod):
-        api.delete(_path(pod), _delete_options(pod, grace))
-
-
-def _to_each(pods: Iterable[Pod], write: Callable[[Pod], object]) -> None:
-    """A refusal is raised last, so that one pod which a policy guards strands no other."""
-    refusal = None
-    for pod in pods:
-        try:
-            write(pod)
-        except ClusterError as error:
-            if error.status == 0:
-                raise
-            refusal = error
-    if refusal:
-        raise refusal
+        api.delete(pod.path, _delete_options(pod, grace))
 
 
 @contextmanager
@@ -147,12 +144,8 @@ def _unless_gone(pod: Pod) -> Iterator[None]:
 
 
 def _patch(api: Api, pod: Pod, **metadata: object) -> Json:
-    return api.patch(_path(pod), {"metadata": {"uid": pod.uid, **metadata}}, Patch.STRATEGIC)
+    return api.patch(pod.path, {"metadata": {"uid": pod.uid, **metadata}}, Patch.STRATEGIC)
 
 
 def _delete_options(pod: Pod, grace: int | None) -> Json:
     return {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace}
-
-
-def _path(pod: Pod) -> str:
-    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"

@@ -1,23 +1,25 @@
 """The drain loop: wait for a change, read all marked nodes, decide, and start the calls."""
 
-import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from threading import Event, Thread
 from typing import Self
 
+from spotkeeper.clock import Clock
 from spotkeeper.drain.api.cache import InformerCache
 from spotkeeper.drain.controller.evictor import Evictor
 from spotkeeper.drain.controller.memory import MarkedNode, NodeMemory
 from spotkeeper.drain.controller.recorder import Recorder
-from spotkeeper.drain.model.decisions import Decision, DrainingPod
-from spotkeeper.drain.model.requests import DrainEvent, EventKind, Origin, Phase, Progress
+from spotkeeper.drain.controller.workers import Workers
+from spotkeeper.drain.model.decisions import DrainingPod
+from spotkeeper.drain.model.requests import DrainEvent, EventKind, Origin, Phase, Progress, Reporter
 from spotkeeper.drain.policy import evictions, hand_over, last_calls, verdicts
 from spotkeeper.drain.policy.progress import summary
-from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api
-from spotkeeper.kube.election import Election
-from spotkeeper.kube.informers import Follow, Informer, Informers
+from spotkeeper.kube.election import LEASE, Election
+from spotkeeper.kube.informers import Informer, Informers
+from spotkeeper.kube.model.objects import grouped
+from spotkeeper.kube.nodes import NODES
 from spotkeeper.names import DRAINING
 
 TICK_SECONDS = 0.2  # time alone makes last calls due and pods available
@@ -28,147 +30,144 @@ SAME_ERROR_SECONDS = 10
 
 
 class DrainController:
-    def __init__(self, api: Api, report: Callable[[DrainEvent], None], own: Collection[str] = ()) -> None:
-        self._report = report
-        self._own = own
-        self._changed = threading.Event()
+    """`clock` gives the time of day. Pacing, and the age of what was read, go by the real monotonic clock."""
+
+    def __init__(self, api: Api, report: Reporter, own: Collection[str] = (), clock: Clock = Clock()) -> None:
+        self._report, self._own, self._clock = report, own, clock
+        self._changed, self._closing = Event(), Event()
         self._changed.set()
         self._rested_at = 0.0
-        self._ledgers: dict[str, NodeMemory] = {}
+        self._memories: dict[str, NodeMemory] = {}
         self._unmarked: list[NodeMemory] = []
         self._errors_told: dict[int, float] = {}
         wake = self._changed.set
-        self._feeds = Informers(api, wake)
-        self._view = InformerCache(self._feeds)
-        self._election = Election(api, wake)
-        self._mover = Evictor(api, self._view, self._election.leading, wake)
-        self._recorder = Recorder(api, self._view, lambda node: self._marked().update(node), wake)
+        self._informers, self._workers = Informers(api, wake), Workers(wake)
+        self._cache = InformerCache(self._informers)
+        self._evictor = Evictor(api, self._cache, self._workers, clock, self._leading)
+        self._recorder = Recorder(api, self._cache, self._workers, clock, self._marked)
+        self._election = Election(api, LEASE)
+        # On its own thread, so that a slow API server never holds up a last call.
+        self._contender = Thread(target=self._election.contend, args=(self._closing, wake), daemon=True)
+        self._contender.start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._election.stand_down()
+        self._closing.set()
         try:
-            self._mover.close()
-            self._recorder.close()
+            self._workers.close()
         finally:
-            self._feeds.close()
-            self._election.close()
+            self._informers.close()
+            self._contender.join()
+            self._election.resign()
 
     def node(self, name: str) -> Informer[MarkedNode]:
         """One node, marked or not."""
-        return self._feeds.get(
-            nodes.NODES, MarkedNode.parse, Follow.ALWAYS, fieldSelector=f"metadata.name={name}"
-        )
+        return self._informers.watch(NODES, MarkedNode.parse, fieldSelector=f"metadata.name={name}")
 
-    def turn(self) -> None:
-        self._changed.wait(TICK_SECONDS)
+    def turn(self, wait: float = TICK_SECONDS) -> None:
+        self._changed.wait(wait)
         time.sleep(max(0, self._rested_at - time.monotonic()))
         self._changed.clear()
         started = time.thread_time()
-        self._mover.collect()
-        self._recorder.collect()
-        self._pass(time.time())
+        self._workers.collect()
+        self._pass(self._clock.now())
         self._tell_errors()
-        self._feeds.drop_unused()
+        self._informers.drop_unused()
         # Resting longer than it worked leaves the interpreter to the threads that watch and write.
         rest = min(max(SHORTEST_REST, 3 * (time.thread_time() - started)), LONGEST_REST)
         self._rested_at = time.monotonic() + rest
 
     def _marked(self) -> Informer[MarkedNode]:
-        return self._feeds.get(nodes.NODES, MarkedNode.parse, Follow.ALWAYS, labelSelector=DRAINING)
+        return self._informers.watch(NODES, MarkedNode.parse, labelSelector=DRAINING)
+
+    def _leading(self) -> bool:
+        return (self._election.leading or self._election.barred) and not self._closing.is_set()
 
     def _pass(self, now: float) -> None:
-        leading = self._election.leading()
+        leading = self._leading()
         self._follow_marks(leading)
-        tenants: dict[str, list[DrainingPod]] = {}
-        for name, ledger in self._ledgers.items():
-            if (leading or self._is_own(name)) and (feed := self._view.pods_on(name)).loaded:
-                tenants[name] = ledger.tenants(feed.items, now)
+        draining: dict[str, list[DrainingPod]] = {}
+        for name, memory in self._memories.items():
+            if (leading or self._is_own(name)) and (pods := self._cache.pods_on(name)).loaded:
+                draining[name] = memory.observe(pods.items, now)
         if leading:
-            self._lead(tenants, now)
+            self._lead(draining, now)
         else:
-            self._guard([t for each in tenants.values() for t in each if not t.order.lapsed(now)], now)
+            self._guard([d for each in draining.values() for d in each if not d.request.lapsed(now)], now)
 
     def _follow_marks(self, leading: bool) -> None:
-        marked = {node.name: (node, node.order) for node in self._marked().items if node.order}
-        for name, ledger in list(self._ledgers.items()):
-            if name not in marked or marked[name][1].since != ledger.order.since:
-                self._unmarked.append(self._ledgers.pop(name))
-        for name, (node, order) in marked.items():
-            ledger = self._ledgers.get(name) or self._ledgers.setdefault(
-                name, NodeMemory(node, order, self._report)
-            )
+        marked = {node.name: (node, node.request) for node in self._marked().items if node.request}
+        for name, memory in list(self._memories.items()):
+            if name not in marked or marked[name][1].since != memory.request.since:
+                self._unmarked.append(self._memories.pop(name))
+        for name, (node, request) in marked.items():
+            memory = self._memories.setdefault(name, NodeMemory(node, request, self._report))
             if not leading and self._election.lost and self._is_own(name):
-                ledger.relay(node.progress)
-            if order != ledger.order:
-                ledger.ending = None
-            ledger.node, ledger.order = node, order
-        for ledger in [ledger for ledger in self._unmarked if ledger.quiet]:
-            self._unmarked.remove(ledger)
-            if ledger.released_any and ledger.emptied_at is None and ledger.node.name not in marked:
-                self._recorder.restore(ledger)
+                memory.relay(node.progress)
+            if request != memory.request:
+                memory.ending = None
+            memory.node, memory.request = node, request
+        for memory in [memory for memory in self._unmarked if memory.quiet]:
+            self._unmarked.remove(memory)
+            if memory.released_any and memory.emptied_at is None and memory.node.name not in marked:
+                self._recorder.restore(memory)
 
-    def _lead(self, tenants: dict[str, list[DrainingPod]], now: float) -> None:
-        everyone = [tenant for each in tenants.values() for tenant in each]
-        self._view.begin_pass(tenant.pod for tenant in everyone)
-        # Without the lease, another engine may be at work: we keep to our own nodes.
-        ours = [name for name in tenants if self._is_own(name) or not self._election.barred]
-        objections = {name: self._objections(self._ledgers[name], tenants[name], now) for name in ours}
-        held = {name for name in tenants if objections.get(name) != [] or self._ledgers[name].ending}
-        decisions = evictions.plan(everyone, self._ledgers.keys(), self._view, now, held)
-        self._mover.carry_out(
-            ((self._ledgers[d.tenant.pod.node], d) for d in decisions if d.tenant.pod.node not in held), now
-        )
-        by_node: dict[str, list[Decision]] = defaultdict(list)
-        for decision in decisions:
-            by_node[decision.tenant.pod.node].append(decision)
+    def _lead(self, draining: dict[str, list[DrainingPod]], now: float) -> None:
+        everyone = [each for pods in draining.values() for each in pods]
+        self._cache.begin_pass(each.pod for each in everyone)
+        # Without the lease, another controller may be at work: we keep to our own nodes.
+        ours = [name for name in draining if self._is_own(name) or not self._election.barred]
+        objections = {name: self._objections(self._memories[name], draining[name], now) for name in ours}
+        held = {name for name in draining if objections.get(name) != [] or self._memories[name].ending}
+        decisions = evictions.plan(everyone, self._memories.keys(), self._cache, now, held)
+        self._evictor.carry_out((d for d in decisions if d.pod.node not in held), self._memories, now)
+        by_node = grouped(decisions, lambda decision: decision.pod.node)
         for name in ours:
-            ledger = self._ledgers[name]
+            memory = self._memories[name]
             if found := objections[name]:
-                ledger.ending = Progress(phase=Phase.REFUSED, reason=summary(found))
-            if ledger.ending:
-                self._recorder.conclude(ledger, ledger.ending, now)
-            elif self._view.pods_on(name).current:
-                self._recorder.record(ledger, by_node[name], now, len(ours))
+                memory.ending = Progress(phase=Phase.REFUSED, reason=summary(found))
+            if memory.ending:
+                self._recorder.conclude(memory, memory.ending, now)
+            elif self._cache.pods_on(name).current:
+                self._recorder.record(memory, by_node.get(name, ()), now, len(ours))
 
-    def _objections(self, ledger: NodeMemory, tenants: list[DrainingPod], now: float) -> list[str] | None:
+    def _objections(self, memory: NodeMemory, draining: list[DrainingPod], now: float) -> list[str] | None:
         """Why the drain must be undone; None while that is not known."""
-        order, node = ledger.order, ledger.node.raw
-        if order.forced and order.origin is not Origin.CLI:
+        request, node = memory.request, memory.node.raw
+        if request.forced and request.origin is not Origin.CLI:
             return []
         if not node["spec"].get("unschedulable"):
             return ["someone uncordoned the node"]
-        if order.forced:
-            return ["the machine has outlived its deadline"] if order.lapsed(now) else []
-        staying = [tenant.pod for tenant in tenants if not tenant.leaving]
+        if request.forced:
+            return ["the machine has outlived its deadline"] if request.lapsed(now) else []
+        staying = [each.pod for each in draining if not each.leaving]
         return (
             verdicts.node_blockers(node["metadata"]["annotations"])
-            or hand_over.pinned(staying, self._view)
-            or verdicts.blockers(staying, self._view)
+            or hand_over.pinned(staying, self._cache)
+            or verdicts.blockers(staying, self._cache)
         )
 
-    def _guard(self, tenants: list[DrainingPod], now: float) -> None:
+    def _guard(self, draining: list[DrainingPod], now: float) -> None:
         """Make the last calls that the holder of the lease has missed."""
-        self._view.begin_pass(())
+        self._cache.begin_pass(())
         overdue = []
-        orders = {name: ledger.order for name, ledger in self._ledgers.items()}
-        for decision in last_calls.schedule(tenants, self._view, orders.items()):
+        requests = {name: memory.request for name, memory in self._memories.items()}
+        for decision in last_calls.schedule(draining, self._cache, requests.items()):
             decision.unplaced = True  # for all we know
             # A pod that we have only just seen may be about to be stopped by the holder, or by us as holder.
-            if now - decision.tenant.seen_at > OVERDUE_SECONDS and last_calls.enforce(
-                decision, now - OVERDUE_SECONDS
-            ):
-                overdue.append((self._ledgers[decision.tenant.pod.node], decision))
-        self._mover.carry_out(overdue, now)
+            seen = now - decision.draining.seen_at > OVERDUE_SECONDS
+            if seen and last_calls.enforce(decision, now - OVERDUE_SECONDS):
+                overdue.append(decision)
+        self._evictor.carry_out(overdue, self._memories, now)
 
     def _is_own(self, name: str) -> bool:
         return not self._own or name in self._own
 
     def _tell_errors(self) -> None:
         now = time.monotonic()
-        for error in self._feeds.errors():
+        for error in self._informers.errors():
             if error.status != 410 and now >= self._errors_told.get(error.status, 0):
                 self._errors_told[error.status] = now + SAME_ERROR_SECONDS
                 self._report(DrainEvent(node="", kind=EventKind.ERROR, detail=str(error)))

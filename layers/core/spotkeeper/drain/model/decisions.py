@@ -12,31 +12,7 @@ from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import Amounts, Node
 from spotkeeper.kube.model.selectors import Selector
 from spotkeeper.kube.model.workloads import Budget, Claim, Namespace, Workload
-
-
-@dataclass(frozen=True, slots=True)
-class DrainingPod:
-    """A pod on a marked node, with what we did to it that a watch may not show yet."""
-
-    pod: Pod
-    order: DrainRequest
-    releasing: bool = False
-    evicting: bool = False  # asked for, and not answered yet
-    stopping: bool = False
-    hurried: bool = False  # we have cut its grace to the time left
-    gone: bool = False  # only just: its successor may not be in any count yet
-    generation: int = 0  # how many pods of its owner came to this node in a row, each after we stopped one
-    seen_at: float = 0
-    troubled: bool = False  # our latest request about it failed
-    unreleasable: str = ""  # why the API server refused to release it
-
-    @property
-    def leaving(self) -> bool:
-        return self.evicting or self.stopping or self.gone or not self.pod.live
-
-    @property
-    def released(self) -> bool:
-        return self.releasing or self.pod.release is not None
+from spotkeeper.values import Json
 
 
 class Verdict(StrEnum):
@@ -55,22 +31,70 @@ class Act(StrEnum):
     LAST_CALL = "last-call"
 
 
+_EVICTIONS = (Act.EVICT, Act.DELETE)
+STOPS = (*_EVICTIONS, Act.LAST_CALL)
+
+
+class Pause(StrEnum):
+    """Reasons to wait that pass in a moment, and are not worth a line of the timeline."""
+
+    READING = "reading the cluster"
+    QUEUED = "waiting its turn"
+
+
+@dataclass(frozen=True, slots=True)
+class DrainingPod:
+    """A pod on a marked node, with what we did to it that a watch may not show yet."""
+
+    pod: Pod
+    request: DrainRequest
+    seen_at: float = 0
+    generation: int = 0  # how many pods of its owner came to this node in a row, each after we stopped one
+    busy: Act | None = None  # asked for, and not answered yet
+    stopped: bool = False
+    hurried: bool = False  # we have cut its grace to the time left
+    gone_at: float | None = None  # only just now: its successor may not be in any count yet
+    failures: int = 0  # of our latest calls about it, in a row
+    unreleasable: str | None = None  # why the API server refused to release it
+
+    @property
+    def evicting(self) -> bool:
+        return self.busy in _EVICTIONS
+
+    @property
+    def leaving(self) -> bool:
+        return self.busy in STOPS or self.stopped or self.gone_at is not None or not self.pod.live
+
+    @property
+    def released(self) -> bool:
+        return self.busy is Act.RELEASE or self.pod.release is not None
+
+
 @dataclass(slots=True)
 class Decision:
-    tenant: DrainingPod
+    draining: DrainingPod
     verdict: Verdict = Verdict.EVICT
-    reason: str = ""
+    reason: str = Pause.READING
     act: Act | None = None
     last_call: float = inf
     budget: Budget | None = None
     covered: bool = False  # its workload is whole without it
     unplaced: bool = False  # no node is known to have room for it
 
+    @property
+    def pod(self) -> Pod:
+        return self.draining.pod
+
+    @property
+    def request(self) -> DrainRequest:
+        return self.draining.request
+
     def choose(self, act: Act | None, reason: str) -> None:
         self.act, self.reason = act, reason
 
-    def wait(self, reason: str) -> None:
-        self.choose(None, reason)
+    def wait(self, reason: str, unplaced: bool = False) -> None:
+        self.act, self.reason = None, reason
+        self.unplaced |= unplaced
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +106,10 @@ class Occupancy:
     ports: frozenset[tuple[str, int]] = frozenset()
 
     @classmethod
-    def of(cls, pod: Pod) -> Self:
+    def parse(cls, raw: Json) -> Self:
+        pod = Pod.parse(raw)
         uids = frozenset([pod.uid])
-        return cls(uids) if pod.finished else cls(uids, dict(pod.needs.requests), pod.needs.host_ports)
+        return cls(uids) if pod.finished else cls(uids, dict(pod.constraints.requests), pod.constraints.ports)
 
     @classmethod
     def total(cls, parts: Sequence[Self]) -> Self:
@@ -106,7 +131,7 @@ class ClusterCache(Protocol):
 
     def selected(self, namespace: str, selector: Selector) -> Sequence[Pod] | None: ...
 
-    def hosts(self) -> Mapping[str, Node] | None:
+    def nodes(self) -> Mapping[str, Node] | None:
         """All nodes by name, the newest first."""
 
     def occupancy(self, node: str) -> Occupancy | None:

@@ -1,10 +1,21 @@
-"""A drain as it is written on its Node: the order to empty it, and the progress made.
+"""A drain as it is written on its Node: the request to empty it, and the progress made.
 
-The Node is the whole record of a drain, so any process can take over from one that died.
+The Node is the whole record of a drain, so any process can take over from one that died. Its phases:
+
+- DRAINING, from the mark until no pod is left to move.
+- DRAINED once its pods are gone and their volumes detached. A late pod makes it DRAINING again.
+- OVERDUE, for a forced drain: the deadline has passed, every last call is made, and pods are still there.
+- REFUSED, and undone: a voluntary drain is blocked, uncordoned or out of time, or a killed command's lapsed.
+
+`policy.progress` decides the phase. A second request for the node merges with the first.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
 
 from spotkeeper.values import Value
 
@@ -32,8 +43,8 @@ class DrainRequest(Value):
     origin: Origin
     deadline: float | None = None
     give_up_at: float | None = None  # a voluntary drain that is unfinished by then is undone
-    relief: ReplacementStatus = ReplacementStatus.NONE
-    keep_unplaced: bool = False  # with relief FAILED, pods with no room get no last call
+    replacement: Annotated[ReplacementStatus, Field(alias="relief")] = ReplacementStatus.NONE
+    keep_unplaced: bool = False  # with the replacement FAILED, pods with no room get no last call
     grace_seconds: int | None = None
     hold_until: float | None = None  # no pod is moved before this, except at its last call
     since: float | None = None  # when the node was first marked
@@ -47,7 +58,7 @@ class DrainRequest(Value):
         return self.origin is Origin.CLI and self.deadline is not None and now > self.deadline + LAPSE_SECONDS
 
     def merged(self, new: "DrainRequest") -> "DrainRequest":
-        """This order once `new` has arrived for the same node."""
+        """This request once `new` has arrived for the same node."""
         deadline = min((at for at in (self.deadline, new.deadline) if at is not None), default=None)
         # Only the stack knows whether a replacement is coming, and only it removes the node afterwards.
         terms = self if _RANK[self.origin] > _RANK[new.origin] else new
@@ -65,15 +76,25 @@ _RANK = {Origin.CLI: 0, Origin.AGENT: 1, Origin.STACK: 2}
 
 class Phase(StrEnum):
     DRAINING = "draining"
-    DRAINED = "drained"  # its pods are gone and their volumes detached
-    REFUSED = "refused"  # a voluntary drain that was undone; `reason` says why
-    OVERDUE = "overdue"  # the deadline has passed, every last call is made, and pods are still there
+    DRAINED = "drained"
+    REFUSED = "refused"
+    OVERDUE = "overdue"
+
+
+class PodOutcome(StrEnum):
+    """What a drain has done to a pod."""
+
+    RELEASED = "released"
+    GIVEN_BACK = "given back"
+    HANDED_OVER = "handed over"
+    EVICTED = "evicted"
+    LAST_CALL = "last call"
 
 
 class PodReport(Value):
     namespace: str
     name: str
-    verdict: str
+    verdict: str  # a `Verdict` or a `PodOutcome`, perhaps of a later release
     reason: str
 
 
@@ -108,3 +129,6 @@ class DrainEvent(Value):
     kind: EventKind
     pod: str = ""
     detail: str = ""
+
+
+Reporter = Callable[[DrainEvent], None]

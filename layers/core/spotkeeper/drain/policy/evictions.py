@@ -1,21 +1,20 @@
 """One pass over the pods of all marked nodes: what to do with each now, the most urgent first."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from spotkeeper.drain.model.decisions import Act, ClusterCache, Decision, DrainingPod, Verdict
+from spotkeeper.drain.model.decisions import Act, ClusterCache, Decision, DrainingPod, Pause, Verdict
 from spotkeeper.drain.model.requests import ReplacementStatus
 from spotkeeper.drain.policy import hand_over, last_calls, verdicts
 from spotkeeper.drain.policy.hand_over import Allowance, Tally
 from spotkeeper.drain.policy.room import Fit, Room
+from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints
-from spotkeeper.kube.model.workloads import Claim, Namespace, Workload
+from spotkeeper.kube.model.workloads import Claim, Namespace
 
-READING = "reading the cluster"
-QUEUED = "waiting its turn"
 RELEASES_PER_PASS = 128  # more could not be sent before the next, and would only have nodes read for nothing
 NO_ROOM = "waiting for a node with room"
 LONGEST_PATIENCE = 300  # seconds that a passing obstacle may hold back a pod's eviction
@@ -24,59 +23,56 @@ _MOVING = (Verdict.HAND_OVER, Verdict.EVICT)
 
 
 def plan(
-    tenants: Sequence[DrainingPod],
+    pods: Sequence[DrainingPod],
     marked: Collection[str],
-    world: ClusterCache,
+    cache: ClusterCache,
     now: float,
     held: Collection[str] = (),
 ) -> list[Decision]:
     """`marked` names all doomed nodes; the pods of those that are `held` are counted, but not moved."""
-    return _Pass(last_calls.schedule(tenants, world), marked, world, now).decide(held)
+    return _Pass(last_calls.schedule(pods, cache), marked, cache, now).decide(held)
 
 
 @dataclass(frozen=True, slots=True)
 class _Facts:
     namespace: Namespace
     claims: Sequence[Claim]
-    needs: Constraints
+    constraints: Constraints
     tally: Tally | None  # None unless it is a ReplicaSet's pod with a hash
 
 
 class _Pass:
-    def __init__(self, decisions: list[Decision], marked: Collection[str], world: ClusterCache, now: float):
-        self._decisions = decisions
-        self._world = world
-        self._now = now
-        self._room = Room(world, marked)
+    def __init__(self, decisions: list[Decision], marked: Collection[str], cache: ClusterCache, now: float):
+        self._decisions, self._cache, self._now = decisions, cache, now
+        self._room = Room(cache, marked)
         self._allowance = Allowance()
         self._disrupted: Counter[tuple[str, str]] = Counter()
-        self._tallies: dict[str, Tally] = {}
+        self._tallies: dict[str | None, Tally] = {}
         self._releases = 0
-        tenants = [d.tenant for d in decisions if d.verdict in (*_MOVING, Verdict.STOPPING)]
-        self._with_apps = {t.pod.node for t in tenants if not (t.gone or t.pod.critical)}
-        self._handing_over = {t.pod.namespace for t in tenants if t.released}
+        doomed = [d.draining for d in decisions if d.verdict in (*_MOVING, Verdict.STOPPING)]
+        self._with_apps = {each.pod.node for each in doomed if not (each.gone_at or each.pod.critical)}
+        self._handing_over = {each.pod.namespace for each in doomed if each.released}
 
-        families: dict[str, list[Decision]] = defaultdict(list)
-        for decision in decisions:
-            pod = decision.tenant.pod
-            if pod.owner and pod.template_hash:
-                families[pod.owner.uid].append(decision)
-            elif pod.owner and decision.verdict is Verdict.STOPPING:
-                self._room.expect(pod, verdicts.needs_with(pod, world.claims(pod) or ()))
-        for uid, family in families.items():
-            if workload := world.workload(family[0].tenant.pod):
-                self._tallies[uid] = Tally(workload, family, marked, now)
-                self._reserve_for(self._tallies[uid], family[0].tenant.pod)
+        for pod in (d.pod for d in decisions if d.verdict is Verdict.STOPPING):
+            if pod.owner and not pod.template_hash:
+                self._room.expect(pod, verdicts.constraints_of(pod, cache.claims(pod) or ()))
+        hashed = (d for d in decisions if d.pod.template_hash)
+        for uid, family in grouped(hashed, lambda d: d.pod.owner_uid).items():
+            if workload := cache.workload(family[0].pod):
+                staying = [d for d in family if not d.draining.leaving]
+                released = [d.pod for d in staying if d.draining.released]
+                owned = [d for d in staying if not d.draining.released]
+                self._tallies[uid] = Tally(workload, marked, now, released, owned)
+                self._reserve_for(self._tallies[uid], family[0].pod)
 
     def decide(self, held: Collection[str]) -> list[Decision]:
         ordered = self._by_urgency()
         for decision in ordered:
-            pod, order = decision.tenant.pod, decision.tenant.order
+            pod, request = decision.pod, decision.request
             facts = self._facts(pod) if decision.verdict in _MOVING else None
             if facts is None or pod.node in held:
-                decision.unplaced = True
-                decision.wait(decision.reason or READING)
-            elif self._now < (order.hold_until or 0):
+                decision.wait(decision.reason, unplaced=True)
+            elif self._now < (request.hold_until or 0):
                 decision.wait("the drain is on hold")
             else:
                 self._move(decision, facts)
@@ -89,134 +85,121 @@ class _Pass:
     def _reserve_for(self, tally: Tally, pod: Pod) -> None:
         self._room.count(tally.elsewhere)
         if tally.unscheduled > 0:
-            self._room.expect(pod, pod.needs, tally.unscheduled)
-        if tally.uncreated > 0 and (namespace := self._world.namespace(pod.namespace)):
+            self._room.expect(pod, pod.constraints, tally.unscheduled)
+        if tally.uncreated > 0 and (namespace := self._cache.namespace(pod.namespace)):
             self._allowance.spend(pod, namespace, tally.uncreated)
 
     def _by_urgency(self) -> list[Decision]:
         """The scheduler works through successors in turn, so each workload's first one goes ahead."""
         safe = Counter({uid: tally.safe + tally.released for uid, tally in self._tallies.items()})
         ranked = []
-        for decision in sorted(self._decisions, key=lambda each: (each.last_call, each.tenant.pod.name)):
-            tenant = decision.tenant
-            family = tenant.pod.owner.uid if tenant.pod.owner else ""
-            ranked.append(((not tenant.order.forced, safe[family] > 0), decision))
+        for decision in sorted(self._decisions, key=lambda each: (each.last_call, each.pod.name)):
+            family = decision.pod.owner_uid
+            ranked.append(((not decision.request.forced, safe[family] > 0), decision))
             safe[family] += decision.verdict in _MOVING
         return [decision for _, decision in sorted(ranked, key=lambda each: each[0])]
 
     def _facts(self, pod: Pod) -> _Facts | None:
-        namespace, claims = self._world.namespace(pod.namespace), self._world.claims(pod)
-        tally = self._tallies.get(pod.owner.uid) if pod.owner else None
+        namespace, claims = self._cache.namespace(pod.namespace), self._cache.claims(pod)
+        tally = self._tallies.get(pod.owner_uid)
         if namespace is None or claims is None or (pod.template_hash and tally is None):
             return None
-        return _Facts(namespace, claims, verdicts.needs_with(pod, claims), tally)
+        return _Facts(namespace, claims, verdicts.constraints_of(pod, claims), tally)
 
     def _move(self, decision: Decision, facts: _Facts) -> None:
-        tenant, pod, tally = decision.tenant, decision.tenant.pod, facts.tally
+        draining, pod, tally = decision.draining, decision.pod, facts.tally
         decision.budget = next(iter(facts.namespace.budgets.selecting(pod.labels)), None)
         if tally is None:
             self._evict(decision, facts, f"a {pod.owner.kind}'s pod" if pod.owner else "it has no controller")
-        elif tenant.released:
+        elif draining.released:
             self._finish_hand_over(decision, tally)
         elif not pod.serving:
             self._evict(decision, facts, "not Ready")
         elif obstacle := (
-            tenant.unreleasable
+            draining.unreleasable
             or hand_over.obstacle(pod, tally.workload, facts.namespace, facts.claims)
-            or hand_over.creation_failure(tally.workload.replica_set, self._now)
+            or tally.failure
         ):
             self._evict(decision, facts, obstacle)
-        elif passing := self._passing_obstacle(decision, facts, tally.workload):
-            reason, may_pass = passing
-            if may_pass and self._patient(decision):
-                decision.verdict = Verdict.HAND_OVER
-                decision.wait(reason)
-            else:
-                self._evict(decision, facts, reason)
+        elif tally.workload.rolling_out:
+            stalled = tally.workload.deployment and tally.workload.deployment.stalled
+            self._wait_or_evict(decision, facts, hand_over.ROLLING_OUT, may_pass=not stalled)
+        elif lacking := self._allowance.lacking(pod, facts.namespace):
+            # Each hand-over that finishes frees its part of the quota.
+            self._wait_or_evict(decision, facts, lacking, may_pass=pod.namespace in self._handing_over)
         else:
             self._start_hand_over(decision, facts, tally)
 
-    def _passing_obstacle(
-        self, decision: Decision, facts: _Facts, workload: Workload
-    ) -> tuple[str, bool] | None:
-        pod = decision.tenant.pod
-        if hand_over.rolling_out(workload):
-            return hand_over.ROLLING_OUT, not (workload.deployment and workload.deployment.stalled)
-        if lacking := self._allowance.lacking(pod, facts.namespace):
-            return lacking, pod.namespace in self._handing_over  # each that finishes frees its share
-        return None
+    def _wait_or_evict(self, decision: Decision, facts: _Facts, obstacle: str, *, may_pass: bool) -> None:
+        if may_pass and self._patient(decision):
+            decision.verdict = Verdict.HAND_OVER
+            return decision.wait(obstacle)
+        return self._evict(decision, facts, obstacle)
 
     def _patient(self, decision: Decision) -> bool:
         """Half of a pod's time may go on waiting for a hand-over. The rest is kept for its eviction."""
-        order = decision.tenant.order
-        since = order.since or decision.tenant.seen_at
-        end = min(decision.last_call, order.give_up_at or inf)
+        request = decision.request
+        since = request.since or decision.draining.seen_at
+        end = min(decision.last_call, request.give_up_at or inf)
         return self._now < since + min((end - since) / 2, LONGEST_PATIENCE)
 
     def _start_hand_over(self, decision: Decision, facts: _Facts, tally: Tally) -> None:
-        pod, order, deployment = decision.tenant.pod, decision.tenant.order, tally.workload.deployment
+        pod, request, deployment = decision.pod, decision.request, tally.workload.deployment
         decision.verdict = Verdict.HAND_OVER
-        rules = facts.needs.spacings
+        rules = facts.constraints.topology_rules
         by_zone = any(rule.topology_key != HOSTNAME for rule in rules)
-        if not order.forced and deployment and tally.released >= deployment.max_surge:
+        if not request.forced and deployment and tally.released >= deployment.max_surge:
             return decision.wait("waiting its turn within maxSurge")
         if by_zone and tally.unscheduled > 0 and self._patient(decision):
             return decision.wait("waiting to see where another replica is scheduled")
         if self._releases >= RELEASES_PER_PASS:
-            decision.unplaced = True
-            return decision.wait(QUEUED)
+            return decision.wait(Pause.QUEUED, unplaced=True)
         # With no node on its way, a Pending successor is what makes an autoscaler buy one.
-        eager = order.relief is not ReplacementStatus.COMING and (not rules or (order.forced and not by_zone))
-        fit = Fit.YES if eager else self._room.take(pod, facts.needs, beside=True)
-        self._releases += fit is not Fit.NO and not decision.tenant.troubled
+        coming = request.replacement is ReplacementStatus.COMING
+        eager = not coming and (not rules or (request.forced and not by_zone))
+        fit = Fit.YES if eager else self._room.take(pod, facts.constraints, beside=True)
+        self._releases += fit is not Fit.NO and not decision.draining.failures
         if fit is Fit.YES:
             if eager:
-                self._room.expect(pod, facts.needs)
+                self._room.expect(pod, facts.constraints)
             decision.unplaced = eager
             return decision.choose(Act.RELEASE, "starting its successor")
         if fit is Fit.NO and rules:
             return self._evict(decision, facts, "its topology rules allow no second copy")
-        decision.unplaced = True
-        return decision.wait(NO_ROOM if fit is Fit.NO else READING)
+        return decision.wait(NO_ROOM if fit is Fit.NO else Pause.READING, unplaced=True)
 
     def _finish_hand_over(self, decision: Decision, tally: Tally) -> None:
-        pod, replica_set = decision.tenant.pod, tally.workload.replica_set
+        pod = decision.pod
         decision.verdict = Verdict.HAND_OVER
         if tally.workload.unreadable:
             return decision.choose(Act.GIVE_BACK, tally.workload.unreadable)
-        decision.covered = pod.release is not None and tally.covers(decision)
+        decision.covered = pod.release is not None and tally.covers(pod, decision.last_call)
         if pod.release and (decision.covered or not pod.serving):
-            shrunk = decision.covered and tally.replicas < pod.release.replicas
+            shrunk = decision.covered and tally.has_shrunk(pod)
             if shrunk and (not tally.replicas or self._budget_refusal(decision)):
                 # A budget that expects more pods than are wanted would refuse for ever.
                 return decision.choose(Act.DELETE, "its ReplicaSet no longer wants it")
             done = "its successor is available" if decision.covered else "no longer Ready"
             hindrance = self._hindrance(decision)
             return decision.wait(hindrance) if hindrance else decision.choose(Act.EVICT, done)
-        if (
-            pod.release
-            and tally.uncreated > 0
-            and (failure := hand_over.creation_failure(replica_set, self._now))
-        ):
-            return decision.choose(Act.GIVE_BACK, failure)
-        decision.unplaced = tally.unscheduled > 0
-        return decision.wait("serving until its successor is available")
+        if pod.release and tally.uncreated > 0 and tally.failure:
+            return decision.choose(Act.GIVE_BACK, tally.failure)
+        return decision.wait("serving until its successor is available", unplaced=tally.unscheduled > 0)
 
     def _evict(self, decision: Decision, facts: _Facts, why: str) -> None:
-        pod, order = decision.tenant.pod, decision.tenant.order
+        pod, request = decision.pod, decision.request
         decision.verdict = Verdict.EVICT
         hindrance = self._hindrance(decision)
         # With no node on its way, a pod that serves nobody gains nothing by waiting.
-        needs_room = pod.owner is not None and (pod.serving or order.relief is not ReplacementStatus.NONE)
-        if needs_room and (not hindrance or (order.keep_unplaced and self._now >= decision.last_call)):
-            fit = self._room.take(pod, facts.needs)
+        needs_room = pod.owner and (pod.serving or request.replacement is not ReplacementStatus.NONE)
+        if needs_room and (not hindrance or (request.keep_unplaced and self._now >= decision.last_call)):
+            fit = self._room.take(pod, facts.constraints)
             if fit is not Fit.YES:
-                decision.unplaced = True
-                return decision.wait(f"{why}; {NO_ROOM}" if fit is Fit.NO else READING)
+                return decision.wait(f"{why}; {NO_ROOM}" if fit is Fit.NO else Pause.READING, unplaced=True)
         return decision.wait(f"{why}; {hindrance}") if hindrance else decision.choose(Act.EVICT, why)
 
     def _hindrance(self, decision: Decision) -> str | None:
-        pod = decision.tenant.pod
+        pod = decision.pod
         if protected := verdicts.annotated_protection(pod.annotations):
             return f"{protected}, so it runs until its last call"
         if pod.critical and pod.node in self._with_apps:
@@ -224,22 +207,18 @@ class _Pass:
         return self._budget_refusal(decision)
 
     def _budget_refusal(self, decision: Decision) -> str | None:
-        pod, budget = decision.tenant.pod, decision.budget
+        pod, budget = decision.pod, decision.budget
         if budget and pod.serving and budget.allowed <= self._disrupted[pod.namespace, budget.name]:
             return f"the budget {budget.name} allows no disruption"
         return None
 
     def _book(self, decision: Decision, facts: _Facts) -> None:
         """Let the decisions that follow in this pass see this one's effects."""
-        pod, tally = decision.tenant.pod, facts.tally
-        if tally and decision.act is Act.RELEASE:
-            tally.note_release(decision)
+        pod = decision.pod
+        if facts.tally:
+            facts.tally.note(decision)
+        if decision.act is Act.RELEASE:
             self._allowance.spend(pod, facts.namespace)
             self._handing_over.add(pod.namespace)
-        elif tally and decision.act is Act.GIVE_BACK:
-            tally.note_give_back(decision)
-        else:
-            if tally:
-                tally.note_stop(decision)
-            if decision.budget:
-                self._disrupted[pod.namespace, decision.budget.name] += pod.serving
+        elif decision.act is not Act.GIVE_BACK and decision.budget:
+            self._disrupted[pod.namespace, decision.budget.name] += pod.serving

@@ -16,7 +16,7 @@ _HOLDING = (Verdict.HAND_OVER, Verdict.EVICT, Verdict.STOPPING)
 
 
 def remaining(decisions: Sequence[Decision]) -> list[Decision]:
-    return [each for each in decisions if each.verdict in _HOLDING and not each.tenant.gone]
+    return [each for each in decisions if each.verdict in _HOLDING and not each.draining.gone_at]
 
 
 def summary(reasons: Sequence[str]) -> str:
@@ -26,7 +26,7 @@ def summary(reasons: Sequence[str]) -> str:
 
 def advance(
     before: Progress,
-    order: DrainRequest,
+    request: DrainRequest,
     decisions: Sequence[Decision],
     now: float,
     *,
@@ -36,34 +36,25 @@ def advance(
     """`called`: a last call was made on the node. `detaching`: its pods' volumes are worth waiting for."""
     left = sorted(remaining(decisions), key=lambda each: each.verdict is Verdict.STOPPING)
     returned = [each for each in decisions if each.verdict is Verdict.RETURNED]
-    depended_on = any(d.tenant.pod.serving and not (d.tenant.leaving or d.covered) for d in left)
-    ending = order.deadline is not None and now >= order.deadline - MARGIN_SECONDS
-    progress = replace(
-        before,
-        phase=Phase.DRAINING,
-        reason="",
-        drained_at=None,
-        unrouted_at=before.unrouted_at or (now if called or ending or not depended_on else None),
-        pods=tuple(map(_report, (returned + left)[:MAX_REPORTS])),
+    depended_on = any(d.pod.serving and not (d.draining.leaving or d.covered) for d in left)
+    ending = request.deadline is not None and now >= request.deadline - MARGIN_SECONDS
+    reports = (
+        PodReport(namespace=d.pod.namespace, name=d.pod.name, verdict=d.verdict, reason=d.reason[:MAX_REASON])
+        for d in (returned + left)[:MAX_REPORTS]
     )
-    out_of_time = now >= (order.deadline or order.give_up_at or float("inf"))
+    unrouted_at = before.unrouted_at or (now if called or ending or not depended_on else None)
+    progress = Progress(unrouted_at=unrouted_at, pods=tuple(reports), cut_off=before.cut_off)
+    out_of_time = now >= (request.deadline or request.give_up_at or float("inf"))
     if not left:
         if detaching and not out_of_time:
             return replace(progress, reason="waiting for volumes to detach")
         return replace(progress, phase=Phase.DRAINED, drained_at=before.drained_at or now)
-    if not out_of_time or any(each.act for each in left if order.forced):
+    if not out_of_time or any(each.act for each in left if request.forced):
         return progress
-    stuck = summary([f"{each.tenant.pod}: {each.reason}" for each in left])
-    if order.forced:
+    stuck = summary([f"{each.pod}: {each.reason}" for each in left])
+    if request.forced:
         return replace(progress, phase=Phase.OVERDUE, reason=f"the deadline passed: {stuck}")
-    # Its orderer may be removing the machine by now, so a late pod is evicted rather than the drain undone.
+    # The machine may be on its way out by now, so a late pod is evicted rather than the drain undone.
     if before.drained_at:
         return replace(progress, drained_at=before.drained_at)
     return replace(progress, phase=Phase.REFUSED, reason=f"timed out: {stuck}")
-
-
-def _report(decision: Decision) -> PodReport:
-    pod = decision.tenant.pod
-    return PodReport(
-        namespace=pod.namespace, name=pod.name, verdict=decision.verdict, reason=decision.reason[:MAX_REASON]
-    )

@@ -13,14 +13,14 @@ class Domains:
     def __init__(
         self,
         rule: TopologyRule,
-        needs: Constraints,
+        constraints: Constraints,
         selected: Iterable[Pod],
-        hosts: Mapping[str, Node],
+        nodes: Mapping[str, Node],
         marked: Collection[str],
     ) -> None:
         self.rule = rule
-        counted = (host for host in hosts.values() if self._counts(host, needs))
-        self._domain_of = {host.name: host.labels[rule.topology_key] for host in counted}
+        counted = (node for node in nodes.values() if self._counts(node, constraints))
+        self._domain_of = {node.name: node.labels[rule.topology_key] for node in counted}
         self._held = Counter(dict.fromkeys(self._domain_of.values(), 0))
         self._released: Counter[str] = Counter()
         self._members: set[str] = set()
@@ -33,11 +33,11 @@ class Domains:
         by_node = rule.topology_key == HOSTNAME
         self._lasting = {d for name, d in self._domain_of.items() if not (by_node and name in marked)}
 
-    def of(self, host: Node) -> str | None:
-        return host.labels.get(self.rule.topology_key)
+    def of(self, node: Node) -> str | None:
+        return node.labels.get(self.rule.topology_key)
 
-    def add(self, host: Node) -> None:
-        if (domain := self.of(host)) is not None:
+    def add(self, node: Node) -> None:
+        if (domain := self.of(node)) is not None:
             self._held[domain] += 1
 
     def closed(self, pod: Pod, beside: bool) -> set[str | None]:
@@ -71,11 +71,11 @@ class Domains:
             held[self._domain_of[pod.node]] -= 1
         return held
 
-    def _counts(self, host: Node, needs: Constraints) -> bool:
+    def _counts(self, node: Node, constraints: Constraints) -> bool:
         rule = self.rule
-        if rule.topology_key not in host.labels:
+        if rule.topology_key not in node.labels:
             return False
         return rule.max_skew is None or (
-            (not rule.honours_affinity or needs.selects(host))
-            and (not rule.honours_taints or needs.tolerates(*host.taints))
+            (not rule.honours_affinity or constraints.selects(node))
+            and (not rule.honours_taints or constraints.tolerates(*node.taints))
         )

@@ -60,52 +60,54 @@ def node_blockers(annotations: Labels) -> list[str]:
     return [f"the node is {protected}"] if protected else []
 
 
-def blockers(pods: Iterable[Pod], world: ClusterCache) -> list[str] | None:
+def blockers(pods: Iterable[Pod], cache: ClusterCache) -> list[str] | None:
     """What forbids a voluntary drain of these pods; None while that is not known."""
     movable = [pod for pod in pods if pod.live and not reason_to_leave(pod)]
-    facts = [(pod, world.namespace(pod.namespace), world.claims(pod)) for pod in movable]
+    facts = [(pod, cache.namespace(pod.namespace), cache.claims(pod)) for pod in movable]
     found = []
     for pod, namespace, claims in facts:
         if namespace is None or claims is None:
             return None
         if reason := protection(pod, namespace.budgets.selecting(pod.labels)):
             found.append(f"{pod}: {reason}")
-        elif needs_with(pod, claims).tied_to_one_node:
+        elif constraints_of(pod, claims).tied_to_one_node:
             found.append(f"{pod}: its volume or node selector ties it to this node")
     return sorted(found)
 
 
-def needs_with(pod: Pod, claims: Sequence[Claim]) -> Constraints:
-    """What the pod's successor needs, the reach of its volumes included."""
+def constraints_of(pod: Pod, claims: Sequence[Claim]) -> Constraints:
+    """The constraints of the pod's successor, the reach of its volumes included."""
     terms = tuple(claim.node_terms for claim in claims if claim.node_terms)
-    return replace(pod.needs, node_terms=pod.needs.node_terms + terms) if terms else pod.needs
+    own = pod.constraints
+    return replace(own, node_terms=own.node_terms + terms) if terms else own
 
 
-def chosen_grace(pod: Pod, order: DrainRequest) -> int | None:
+def chosen_grace(pod: Pod, request: DrainRequest) -> int | None:
     """The grace that someone set for drains: on the pod, else on its pool."""
     text = typed(pod.annotations, GRACE_ANNOTATION).removesuffix("s").strip()
     if text.isdecimal() and len(text) < 10:
         return min(int(text), LONGEST_GRACE)
-    return order.grace_seconds
+    return request.grace_seconds
 
 
-def grace_of(pod: Pod, order: DrainRequest) -> int:
-    chosen = chosen_grace(pod, order)
+def grace_of(pod: Pod, request: DrainRequest) -> int:
+    chosen = chosen_grace(pod, request)
     return max(1, pod.grace if chosen is None else chosen)  # 0 would drop the pod while it still runs
 
 
-def grace_left(pod: Pod, order: DrainRequest, now: float) -> int:
-    grace = grace_of(pod, order)
-    return grace if order.deadline is None else max(1, min(grace, floor(order.deadline - now - 1)))
+def grace_left(pod: Pod, request: DrainRequest, now: float) -> int:
+    grace = grace_of(pod, request)
+    return grace if request.deadline is None else max(1, min(grace, floor(request.deadline - now - 1)))
 
 
-def may_reserve_less(pod: Pod, order: DrainRequest) -> bool:
+def may_reserve_less(pod: Pod, request: DrainRequest) -> bool:
     """Whether being a Service's last Ready pod would move this pod's last call."""
-    return order.forced and pod.grace > SOLE_SERVER_RESERVE and chosen_grace(pod, order) is None
+    return request.forced and pod.grace > SOLE_SERVER_RESERVE and chosen_grace(pod, request) is None
 
 
-def last_call(pod: Pod, order: DrainRequest, sole_server: bool = False) -> float:
-    if order.deadline is None:
+def last_call(pod: Pod, request: DrainRequest, sole_server: bool = False) -> float:
+    if request.deadline is None:
         return inf
-    reserve = SOLE_SERVER_RESERVE if sole_server and may_reserve_less(pod, order) else grace_of(pod, order)
-    return order.deadline - reserve - MARGIN_SECONDS
+    less = sole_server and may_reserve_less(pod, request)
+    reserve = SOLE_SERVER_RESERVE if less else grace_of(pod, request)
+    return request.deadline - reserve - MARGIN_SECONDS

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Self
 
-from spotkeeper.kube.model.scheduling import Amounts, Constraints, Taint, condition, moment, pod_total
+from spotkeeper.kube.model.objects import condition, controller_of, moment
+from spotkeeper.kube.model.scheduling import Amounts, Constraints, Taint, pod_total
 from spotkeeper.kube.model.selectors import Labels
 from spotkeeper.names import DRAINING, PREFIX
 from spotkeeper.values import Json
@@ -12,7 +13,6 @@ from spotkeeper.values import Json
 HASH_LABEL = "pod-template-hash"
 RELEASED = PREFIX + "released"  # a label that holds the hash, and an annotation that holds a `Release`
 NO_HAND_OVER_ANNOTATION = PREFIX + "hand-over-failed"
-HAND_OVER_ANNOTATION = PREFIX + "hand-over"
 GRACE_ANNOTATION = PREFIX + "grace-seconds"
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
@@ -63,7 +63,7 @@ class Pod:
     grace: int = 30
     priority: int = 0
     priority_class: str = ""
-    needs: Constraints = field(default_factory=Constraints)
+    constraints: Constraints = field(default_factory=Constraints)
     limits: Amounts = field(default_factory=dict)
     claims: tuple[str, ...] = ()
     scratch_claims: int = 0  # generic ephemeral volumes, which each copy gets for itself
@@ -73,8 +73,7 @@ class Pod:
     def parse(cls, raw: Json) -> Self:
         meta, spec = raw["metadata"], raw["spec"]
         labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
-        owners = (o for o in meta.get("ownerReferences", ()) if o.get("controller"))
-        owner = next((Owner(o["kind"], o["name"], o["uid"]) for o in owners), None)
+        owner = Owner(ref["kind"], ref["name"], ref["uid"]) if (ref := controller_of(raw)) else None
         release = Release.parse(annotations.get(RELEASED)) if RELEASED in labels and not owner else None
         ready, volumes = condition(raw, "Ready"), spec.get("volumes", ())
         is_ready = ready.get("status") == "True"
@@ -93,7 +92,7 @@ class Pod:
             grace=spec.get("terminationGracePeriodSeconds", 30),
             priority=spec.get("priority", 0),
             priority_class=spec.get("priorityClassName", ""),
-            needs=Constraints.parse(spec, meta["namespace"], labels),
+            constraints=Constraints.parse(spec, meta["namespace"], labels),
             limits=pod_total(spec, "limits"),
             claims=tuple(
                 v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
@@ -105,6 +104,14 @@ class Pod:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+    @property
+    def owner_uid(self) -> str | None:
+        return self.owner.uid if self.owner else None
 
     @property
     def template_hash(self) -> str | None:

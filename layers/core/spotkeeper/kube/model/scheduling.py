@@ -1,47 +1,30 @@
-"""What the scheduler weighs: a pod's needs, and a node's offer."""
+"""What the scheduler weighs: a pod's constraints, and a node's offer."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Self
 
+from spotkeeper.kube.model.objects import condition, moment
 from spotkeeper.kube.model.selectors import Labels, Requirement, Selector
 from spotkeeper.values import Json
 
 HOSTNAME = "kubernetes.io/hostname"
-_NODE_NAME = "metadata.name"  # the one field that node affinity can match; kept among a host's labels
+_NODE_NAME = "metadata.name"  # the one field that node affinity can match; kept among a node's labels
 
 Amounts = Mapping[str, int]  # in thousandths of each resource's unit
-
-_UNITS = {
-    **{unit: Decimal(1000) ** power for power, unit in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
-    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
-}
-_QUANTITY = re.compile(r"(.*?)([KMGTPE]i|[numkMGTPE])?")
 
 
 @lru_cache(maxsize=1024)
 def thousandths(quantity: str) -> int:
-    """The official client's parser would bring the whole client into a cold start."""
-    number, unit = _QUANTITY.fullmatch(quantity).groups("")  # type: ignore[union-attr]
-    return int(Decimal(number) * _UNITS[unit] * 1000)
+    from kubernetes import utils  # it takes 0.1 s, which a function that reads no quantity is spared
+
+    return int(utils.parse_quantity(quantity) * 1000)
 
 
 def amounts(raw: Json | None) -> Counter[str]:
     return Counter({name: thousandths(quantity) for name, quantity in (raw or {}).items()})
-
-
-def moment(timestamp: str | None) -> float | None:
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
-
-
-def condition(raw: Json, kind: str) -> Json:
-    """One of an object's status conditions; empty if it has none of that type."""
-    return next((c for c in raw.get("status", {}).get("conditions") or () if c["type"] == kind), {})
 
 
 def pod_total(spec: Json, kind: str) -> Counter[str]:
@@ -146,8 +129,8 @@ class Constraints:
     requests: tuple[tuple[str, int], ...] = (("pods", 1000),)
     node_terms: tuple[NodeTerms, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
-    host_ports: frozenset[tuple[str, int]] = frozenset()
-    spacings: tuple[TopologyRule, ...] = ()
+    ports: frozenset[tuple[str, int]] = frozenset()  # on the host
+    topology_rules: tuple[TopologyRule, ...] = ()
 
     @classmethod
     def parse(cls, spec: Json, namespace: str, labels: Labels) -> Self:
@@ -159,8 +142,8 @@ class Constraints:
             requests=(("pods", 1000), *sorted(pod_total(spec, "requests").items())),
             node_terms=tuple(terms),
             tolerations=tuple(map(Toleration.parse, spec.get("tolerations", ()))),
-            host_ports=frozenset((p.get("protocol", "TCP"), p["hostPort"]) for p in ports if "hostPort" in p),
-            spacings=tuple(_spacings(spec, namespace, labels)),
+            ports=frozenset((p.get("protocol", "TCP"), p["hostPort"]) for p in ports if "hostPort" in p),
+            topology_rules=tuple(_topology_rules(spec, namespace, labels)),
         )
 
     @property
@@ -171,8 +154,8 @@ class Constraints:
 
         return any(len(terms) == 1 and names_one(terms[0]) for terms in self.node_terms)
 
-    def selects(self, host: Node) -> bool:
-        return all(any(term.matches(host.labels) for term in terms) for terms in self.node_terms)
+    def selects(self, node: Node) -> bool:
+        return all(any(term.matches(node.labels) for term in terms) for terms in self.node_terms)
 
     def tolerates(self, *taints: Taint) -> bool:
         return all(any(toleration.covers(taint) for toleration in self.tolerations) for taint in taints)
@@ -183,7 +166,7 @@ def _required(spec: Json, affinity: str) -> Any:
     return rules.get("requiredDuringSchedulingIgnoredDuringExecution")
 
 
-def _spacings(spec: Json, namespace: str, labels: Labels) -> Iterable[TopologyRule]:
+def _topology_rules(spec: Json, namespace: str, labels: Labels) -> Iterable[TopologyRule]:
     for term in _required(spec, "podAntiAffinity") or ():
         if "labelSelector" in term:
             for each in term.get("namespaces") or [namespace]:

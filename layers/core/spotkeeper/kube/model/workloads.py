@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import Self
 
+from spotkeeper.kube.model.objects import condition, controller_of, moment
 from spotkeeper.kube.model.pods import HASH_LABEL, Pod
-from spotkeeper.kube.model.scheduling import Amounts, NodeTerms, amounts, condition, moment
+from spotkeeper.kube.model.scheduling import Amounts, NodeTerms, amounts
 from spotkeeper.kube.model.selectors import Index, Selector
 from spotkeeper.values import Json
 
@@ -21,25 +22,23 @@ class ReplicaSet:
     deployment: str | None = None
     revision: str = ""
     min_ready_seconds: int = 0
-    failure: str = ""  # why it cannot create pods
+    failure: str | None = None  # why it cannot create pods
     failing_since: float = 0
     selector: Selector | None = None
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
         meta, spec = raw["metadata"], raw["spec"]
-        owners = (o for o in meta.get("ownerReferences", ()) if o.get("controller"))
-        failure = condition(raw, "ReplicaFailure")
+        owner, failure = controller_of(raw), condition(raw, "ReplicaFailure")
+        of_deployment = (owner.get("apiVersion"), owner.get("kind")) == ("apps/v1", "Deployment")
         return cls(
             name=meta["name"],
             uid=meta["uid"],
             replicas=0 if "deletionTimestamp" in meta else spec["replicas"],
-            deployment=next(
-                (o["name"] for o in owners if (o["apiVersion"], o["kind"]) == ("apps/v1", "Deployment")), None
-            ),
+            deployment=owner["name"] if of_deployment else None,
             revision=meta.get("annotations", {}).get(REVISION_ANNOTATION, ""),
             min_ready_seconds=spec.get("minReadySeconds", 0),
-            failure=failure.get("message", "") if failure.get("reason") == "FailedCreate" else "",
+            failure=failure.get("message") if failure.get("reason") == "FailedCreate" else None,
             failing_since=moment(failure.get("lastTransitionTime")) or 0,
             selector=Selector.parse(spec["selector"]),
         )
@@ -141,7 +140,6 @@ class Quota:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    name: str
     shared: bool  # more than one node may mount it
     volume: str = ""
     node_terms: NodeTerms = ()  # where its volume can be mounted; empty for anywhere
@@ -150,7 +148,7 @@ class Claim:
     def parse(cls, raw: Json) -> Self:
         modes = set(raw["spec"].get("accessModes", ()))
         shared = "ReadWriteMany" in modes or modes == {"ReadOnlyMany"}
-        return cls(raw["metadata"]["name"], shared, raw["spec"].get("volumeName", ""))
+        return cls(shared, raw["spec"].get("volumeName", ""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +160,7 @@ class Namespace:
     adopters: Index[ReplicaSet] = field(default_factory=Index)  # ReplicaSets that select by no hash
     policies: tuple[NetworkPolicy, ...] = ()
     quotas: tuple[Quota, ...] = ()
-    unreadable: str = ""  # why part of this could not be read
+    unreadable: str | None = None  # why part of this could not be read
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,4 +170,9 @@ class Workload:
     replica_set: ReplicaSet | None
     deployment: Deployment | None
     pods: Sequence[Pod] = ()  # the pods that it owns, unscheduled ones too
-    unreadable: str = ""
+    unreadable: str | None = None
+
+    @property
+    def rolling_out(self) -> bool:
+        new, old = self.deployment, self.replica_set
+        return bool(new and old and (new.changing or new.revision != old.revision))

@@ -1,16 +1,15 @@
 """What admit reads of a pod's workload, in as few bytes as will do."""
 
-from dataclasses import dataclass
 from hashlib import sha256
 from urllib.parse import quote
 
 from pydantic_core import to_json
 
 from spotkeeper.kube.client import CACHED, Api
-from spotkeeper.kube.model.scheduling import condition
+from spotkeeper.kube.model.objects import condition
 from spotkeeper.kube.model.selectors import Selector
 from spotkeeper.shares.model.shares import SIDE_LABEL, Counts, Round, Slot
-from spotkeeper.shares.policy.slots import census_of, rank_of
+from spotkeeper.shares.policy.slots import counts_of, rank_of
 from spotkeeper.values import Market
 
 # Above this many pods we read table rows, which are a tenth the size of metadata but hold no rank.
@@ -19,25 +18,18 @@ MOST_RANKED = 120
 _UNFINISHED = {**CACHED, "fieldSelector": "status.phase!=Failed,status.phase!=Succeeded"}
 
 
-@dataclass(frozen=True)
-class Scaling:
-    namespace: str
-    selector: Selector
-    round: Round
-
-
 def owner_path(namespace: str, kind: str, name: str) -> str:
     return f"/apis/apps/v1/namespaces/{quote(namespace, safe='')}/{kind.lower()}s/{quote(name, safe='')}"
 
 
-def read_revision(api: Api, namespace: str, name: str) -> Scaling:
+def read_round(api: Api, namespace: str, name: str) -> Round:
     raw = api.get(owner_path(namespace, "ReplicaSet", name))
     meta, spec, status = raw["metadata"], raw["spec"], raw["status"]
     # The time of the last write tells a status from an equal one that came before it.
-    written = [
-        each.get("time") for each in meta.get("managedFields", ()) if each.get("subresource") == "status"
-    ]
-    round_ = Round(
+    written = [f.get("time") for f in meta.get("managedFields", ()) if f.get("subresource") == "status"]
+    return Round(
+        namespace=namespace,
+        selector=str(Selector.parse(spec["selector"])),
         status=sha256(to_json([status, written])).hexdigest()[:16],
         version=meta["resourceVersion"],
         generation=meta["generation"],
@@ -46,30 +38,28 @@ def read_revision(api: Api, namespace: str, name: str) -> Scaling:
         refused=bool(condition(raw, "ReplicaFailure")),
         edited=meta["generation"] > status.get("observedGeneration", 0),
     )
-    return Scaling(namespace, Selector.parse(spec["selector"]), round_)
 
 
 def first_ordinal(api: Api, namespace: str, name: str) -> int:
-    return int(
-        api.get(owner_path(namespace, "StatefulSet", name))["spec"].get("ordinals", {}).get("start", 0)
-    )
+    spec = api.get(owner_path(namespace, "StatefulSet", name))["spec"]
+    return int(spec.get("ordinals", {}).get("start", 0))
 
 
-def read_census(api: Api, revision: Scaling) -> Counts:
-    """A released pod has left the selector, so its seat is free for its successor."""
-    path = f"/api/v1/namespaces/{quote(revision.namespace, safe='')}/pods"
+def read_counts(api: Api, round_: Round) -> Counts:
+    """A released pod has left the selector, so its slot is free for its successor."""
+    path = f"/api/v1/namespaces/{quote(round_.namespace, safe='')}/pods"
 
-    def rows(side: Market) -> int:
-        selector = f"{revision.selector},{SIDE_LABEL}={side}"
-        table = api.view(path, "Table", labelSelector=selector, includeObject="None", **_UNFINISHED)
+    def rows(market: Market) -> int:
+        selector = f"{round_.selector},{SIDE_LABEL}={market}"
+        table = api.list_as(path, "Table", labelSelector=selector, includeObject="None", **_UNFINISHED)
         status = [column["name"] for column in table["columnDefinitions"]].index("Status")
         return sum(row["cells"][status] != "Terminating" for row in table["rows"] or ())
 
-    if revision.round.replicas > MOST_RANKED:
+    if round_.replicas > MOST_RANKED:
         return Counts(rows(Market.SPOT), rows(Market.ON_DEMAND))
-    selector = f"{revision.selector},{SIDE_LABEL} in ({','.join(Market)})"
-    listed = api.view(path, "PartialObjectMetadataList", labelSelector=selector, **_UNFINISHED)
-    return census_of(
+    selector = f"{round_.selector},{SIDE_LABEL} in ({','.join(Market)})"
+    listed = api.list_as(path, "PartialObjectMetadataList", labelSelector=selector, **_UNFINISHED)
+    return counts_of(
         Slot(Market(meta["labels"][SIDE_LABEL]), rank_of(meta.get("annotations", {})))
         for meta in (item["metadata"] for item in listed["items"] or ())
         if "deletionTimestamp" not in meta

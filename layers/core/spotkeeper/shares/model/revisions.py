@@ -7,7 +7,7 @@ from spotkeeper.kube.model.markets import market_of
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import Node
 from spotkeeper.kube.model.workloads import ReplicaSet
-from spotkeeper.shares.model.shares import Declared
+from spotkeeper.shares.model.shares import BadShare, Declared
 from spotkeeper.values import Market
 
 
@@ -20,26 +20,23 @@ class Revision:
     name: str
     uid: str
     replicas: int
-    declared: Declared | str  # or what is wrong with the declaration
+    declared: Declared | BadShare
     pods: Sequence[Pod] = ()
     released: Sequence[Pod] = ()
     replica_set: ReplicaSet | None = None
     first_ordinal: int = 0
     settled: bool = True  # False while a StatefulSet rolls out, or waits for a pod to be available
 
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
 
 @dataclass(frozen=True)
-class Survey:
+class Snapshot:
     at: float  # when the reading began
     webhook: bool
-    cohorts: Sequence[Revision]
-    hosts: Mapping[str, Node]
-    marked: frozenset[str] = frozenset()  # nodes that carry a drain's order
+    revisions: Sequence[Revision]
+    nodes: Mapping[str, Node]
+    marked: frozenset[str] = frozenset()  # nodes that carry a drain request
     draining: bool = False  # whether one of those still has pods to move
     took: float = 0
 
     def market(self, node: str) -> Market | None:
-        return market_of(self.hosts[node].labels) if node in self.hosts else None
+        return market_of(self.nodes[node].labels) if node in self.nodes else None

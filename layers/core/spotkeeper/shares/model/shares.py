@@ -9,7 +9,7 @@ from spotkeeper.values import Market, Value
 # On pod templates.
 SPOT_PERCENT = PREFIX + "spot-percent"
 MIN_ON_DEMAND = PREFIX + "min-on-demand"
-# On pods: the side that a pod is counted on, and its turn in a scale-down.
+# On pods: the market that a pod is counted in, and its turn in a scale-down.
 SIDE_LABEL = PREFIX + "side"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
@@ -26,7 +26,7 @@ class Declared:
 
 @dataclass(frozen=True)
 class Counts:
-    """A revision's live pods on each side, and the ranks that they hold."""
+    """A revision's live pods on each market, and the ranks that they hold."""
 
     spot: int = 0
     on_demand: int = 0
@@ -36,8 +36,8 @@ class Counts:
     def total(self) -> int:
         return self.spot + self.on_demand
 
-    def on(self, side: Market) -> int:
-        return self.spot if side is Market.SPOT else self.on_demand
+    def on(self, market: Market) -> int:
+        return self.spot if market is Market.SPOT else self.on_demand
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Round:
     new status means that no earlier pod is still on its way, and the cluster can be counted afresh.
     """
 
+    namespace: str
+    selector: str
     status: str  # a digest
     version: str
     generation: int
@@ -56,24 +58,24 @@ class Round:
     refused: bool = False  # its pods are being turned away after admission, as by a quota
     edited: bool = False  # the pass may be working to an earlier number of replicas
 
-    def vacancies(self, census: Counts) -> int:
-        return max(self.replicas - census.total, 1)
+    def vacancies(self, counts: Counts) -> int:
+        return max(self.replicas - counts.total, 1)
 
 
 @dataclass(frozen=True)
 class Slot:
     """Where a pod belongs. Ranks count from 1, and a scale-down removes the highest first."""
 
-    side: Market
+    market: Market
     rank: int | None = None
 
 
 @dataclass(frozen=True)
-class Attempt:
+class MoveRecord:
     """The latest move of one revision's pods. It counts as a failure until it is seen to have helped."""
 
     at: float
-    drift: int  # how many pods were on the wrong side
+    drift: int  # how many pods were on the wrong market
     failures: int
 
 

@@ -1,6 +1,6 @@
 """The arithmetic of a share.
 
-A declaration lays out a row of seats, each spot or on-demand, such that the first n seats have the right
+A declaration lays out a row of slots, each spot or on-demand, such that the first n slots have the right
 split for every n. Pods fill the row from the front and leave it from the back, so one order serves scale-up,
 scale-down and a StatefulSet's ordinals.
 """
@@ -10,15 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
 
-from spotkeeper.shares.model.shares import (
-    DELETION_COST,
-    MIN_ON_DEMAND,
-    SPOT_PERCENT,
-    BadShare,
-    Counts,
-    Declared,
-    Slot,
-)
+from spotkeeper.shares.model import shares
+from spotkeeper.shares.model.shares import MIN_ON_DEMAND, SPOT_PERCENT, BadShare, Counts, Declared, Slot
 from spotkeeper.values import Market
 
 MOST_PODS = 150_000  # in the largest cluster that Kubernetes supports
@@ -47,38 +40,38 @@ def on_demand_target(declared: Declared, pods: int) -> int:
     return max(min(pods, declared.min_on_demand), pods - pods * declared.spot_percent // 100)
 
 
-def side_at(declared: Declared, rank: int) -> Market:
+def market_at(declared: Declared, rank: int) -> Market:
     grows = on_demand_target(declared, rank) > on_demand_target(declared, rank - 1)
     return Market.ON_DEMAND if grows else Market.SPOT
 
 
-def free_ranks(declared: Declared, side: Market, held: frozenset[int] = frozenset()) -> Iterator[int]:
-    """A side's vacant ranks, lowest first. Past the seats that it has, a side's pods are the first to go."""
-    if declared.spot_percent == (0 if side is Market.SPOT else 100):
-        seats = range(1, declared.min_on_demand + 1) if side is Market.ON_DEMAND else ()
-        yield from (rank for rank in seats if rank not in held)
+def free_ranks(declared: Declared, market: Market, held: frozenset[int] = frozenset()) -> Iterator[int]:
+    """A market's vacant ranks, lowest first. Past the slots that it has, its pods are the first to go."""
+    if declared.spot_percent == (0 if market is Market.SPOT else 100):
+        slots = range(1, declared.min_on_demand + 1) if market is Market.ON_DEMAND else ()
+        yield from (rank for rank in slots if rank not in held)
     else:
-        yield from (r for r in range(1, MOST_PODS) if r not in held and side_at(declared, r) is side)
+        yield from (r for r in range(1, MOST_PODS) if r not in held and market_at(declared, r) is market)
     yield from (rank for rank in count(MOST_PODS) if rank not in held)
 
 
-def seat_for(declared: Declared, census: Counts, turn: int) -> Slot:
-    """The seat of the pod that arrives after `turn` others have joined those of the census."""
-    on_demand, side = census.on_demand, Market.SPOT
-    for pods in range(census.total + 1, census.total + turn + 2):
-        side = Market.ON_DEMAND if on_demand < on_demand_target(declared, pods) else Market.SPOT
-        on_demand += side is Market.ON_DEMAND
-    on_side = on_demand if side is Market.ON_DEMAND else census.total + turn + 1 - on_demand
+def slot_for(declared: Declared, counts: Counts, turn: int) -> Slot:
+    """The slot of the pod that arrives after `turn` others have joined those that were counted."""
+    on_demand, market = counts.on_demand, Market.SPOT
+    for pods in range(counts.total + 1, counts.total + turn + 2):
+        market = Market.ON_DEMAND if on_demand < on_demand_target(declared, pods) else Market.SPOT
+        on_demand += market is Market.ON_DEMAND
+    on_market = on_demand if market is Market.ON_DEMAND else counts.total + turn + 1 - on_demand
     # Pods whose ranks are not known are taken to hold the lowest.
-    ahead = on_side - 1 - (census.on(side) if census.ranks else 0)
-    return Slot(side, next(islice(free_ranks(declared, side, census.ranks), ahead, None)))
+    ahead = on_market - 1 - (counts.on(market) if counts.ranks else 0)
+    return Slot(market, next(islice(free_ranks(declared, market, counts.ranks), ahead, None)))
 
 
-def census_of(seats: Iterable[Slot]) -> Counts:
-    seats = list(seats)
-    sides = Counter(seat.side for seat in seats)
-    ranks = frozenset(seat.rank for seat in seats if seat.rank)
-    return Counts(sides[Market.SPOT], sides[Market.ON_DEMAND], ranks)
+def counts_of(slots: Iterable[Slot]) -> Counts:
+    slots = list(slots)
+    markets = Counter(slot.market for slot in slots)
+    ranks = frozenset(slot.rank for slot in slots if slot.rank)
+    return Counts(markets[Market.SPOT], markets[Market.ON_DEMAND], ranks)
 
 
 def cost_of(rank: int) -> str:
@@ -87,12 +80,12 @@ def cost_of(rank: int) -> str:
 
 def rank_of(annotations: Mapping[str, str]) -> int | None:
     """None where the pod has no deletion cost of ours."""
-    cost = annotations.get(DELETION_COST, "")
+    cost = annotations.get(shares.DELETION_COST, "")
     return TOP_COST - int(cost) if re.fullmatch("999[0-9]{6}", cost) else None
 
 
 def has_own_cost(annotations: Mapping[str, str]) -> bool:
-    return DELETION_COST in annotations and rank_of(annotations) is None
+    return shares.DELETION_COST in annotations and rank_of(annotations) is None
 
 
 def ordinal_of(pod_name: str) -> int | None:

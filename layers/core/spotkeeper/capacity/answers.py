@@ -1,0 +1,63 @@
+"""Reading what a step asks for."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Protocol
+
+from spotkeeper.aws import prices
+from spotkeeper.aws.session import AwsError
+from spotkeeper.capacity.context import Context
+from spotkeeper.capacity.model import questions
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.model.questions import Question
+from spotkeeper.capacity.providers import groups, instances
+from spotkeeper.capacity.providers.balancers import TargetGroups
+from spotkeeper.telemetry import log
+from spotkeeper.values import Market
+
+
+class NodeSource(Protocol):
+    """A pool's Nodes, for the functions that may enter its cluster."""
+
+    def answer(self, pool: Pool, question: Question[Any]) -> object: ...
+
+    def label(self, pool: Pool, markets: Mapping[str, Market]) -> None: ...
+
+
+class Answers:
+    def __init__(self, context: Context, nodes: NodeSource | None) -> None:
+        self._context, self.nodes = context, nodes
+        self._target_groups = TargetGroups(context.aws, context.executor)
+
+    def answer(self, pool: Pool, question: Question[Any]) -> object:
+        aws, store = self._context.aws, self._context.store
+        match question:
+            case questions.VcpuPrices(about=types):
+                with suppress(AwsError):  # the fleet's own lowest price is the next best
+                    return prices.vcpu_prices(aws, [*types])
+                return {}
+            case questions.Reclaims():
+                return instances.marked_for_reclaim(aws)
+            case questions.Refreshing():
+                return groups.is_refreshing(aws, pool.name)
+            case questions.Instances(about=ids):
+                return instances.read_instances(aws, ids)
+            case questions.History(about=ids):
+                return {id: store.history(id) for id in ids}
+            case questions.Targets():
+                return self._targets(pool)
+            case questions.Fallback(about=(name,)):
+                # In this order: a departure closes only after its instance has left the group.
+                leaving, group = store.departures(name), groups.read_group(aws, name)
+                added = (state.fallback_nodes for state in store.states().values())
+                total = sum(each.nodes for each in added if each and each.group == name)
+                return questions.FallbackGroup(group=group, leaving=leaving, added=total)
+        assert self.nodes is not None
+        return self.nodes.answer(pool, question)
+
+    def _targets(self, pool: Pool) -> object:
+        try:
+            return self._target_groups.read({*pool.group.members, *pool.departures}, pool.now)
+        except AwsError as error:
+            log.warning("targets_unknown", pool=pool.name, reason=str(error))
+            return None

@@ -1,0 +1,70 @@
+"""Facts that cost calls and are seldom needed. A step that asks for one runs again once it is read."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from spotkeeper.capacity.model.departures import Departure
+from spotkeeper.capacity.model.groups import Group, Instance
+from spotkeeper.values import Value
+
+T = TypeVar("T")
+
+
+class Question(Value, Generic[T]):
+    """`T` is the answer's type."""
+
+    about: tuple[str, ...] = ()
+
+
+class Unanswered(Exception):
+    def __init__(self, question: Question[Any]) -> None:
+        self.question = question
+
+
+class FallbackGroup(Value):
+    group: Group | None
+    leaving: Collection[str]  # its open departures
+    added: int  # its nodes that stand in for any pool
+
+
+class NodeStatus(Value):
+    ready: bool
+    takes_pods: bool
+    labelled: bool
+
+
+class VcpuPrices(Question[Mapping[tuple[str, str], float]]):
+    """Of these instance types on spot, by type and zone."""
+
+
+class Reclaims(Question[Mapping[str, float]]):
+    """When each instance of the account had its spot notice."""
+
+
+class Refreshing(Question[bool]):
+    """Whether an instance refresh is under way."""
+
+
+class Targets(Question[Mapping[str, Mapping[str, str]] | None]):
+    """Each target's state, by target group and instance. None if that cannot be read."""
+
+
+class Instances(Question[Mapping[str, Instance]]): ...
+
+
+class History(Question[Mapping[str, Sequence[Departure]]]): ...
+
+
+class Fallback(Question[FallbackGroup]): ...
+
+
+class Nodes(Question[Mapping[str, NodeStatus]]):
+    """Of those among these instances that have a Node."""
+
+
+class Emptied(Question[Collection[str]]):
+    """Which of these instances have no Node, or one that is still cordoned and empty."""
+
+
+class Blockers(Question[Mapping[str, Sequence[str]]]):
+    """What forbids a voluntary drain, for those among these instances that have a Node."""

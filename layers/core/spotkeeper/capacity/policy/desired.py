@@ -1,0 +1,171 @@
+"""Keeping a group's desired capacity its owner's.
+
+Adopting an instance adds one and a removal takes one back. In between, desired capacity is overridden:
+
+    in doubt (calls are unanswered) --a read shows them, or 15 s pass--> known --back at the original--> none
+
+- Nothing else changes the size while it is in doubt.
+- Auto Scaling has no compare-and-set. A value that none of our calls explains is the owner's, and becomes
+  the new original.
+- It is never set below the number of members, since the group would pick a victim. A surplus is drained.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from spotkeeper.capacity.model.actions import Report, SetDesired
+from spotkeeper.capacity.model.departures import Cause
+from spotkeeper.capacity.model.plan import DONE, Plan, unfinished
+from spotkeeper.capacity.model.pool import DOUBT_SECONDS, Pool
+from spotkeeper.capacity.model.state import DesiredOverride, PoolState
+from spotkeeper.capacity.policy import processes
+
+
+def restore_desired(pool: Pool) -> Plan:
+    if (override := pool.state.desired_override) is None or not pool.managed:
+        return DONE
+    why = "its desired capacity is not back at its owner's value"
+    if (size := _next_size(pool)) is None:
+        only_moves = 0 < override.added == sum(map(pool.moving, _due_to_leave(pool)))
+        return unfinished(why, urgent=override.in_doubt or override.lowered or not only_moves)
+    # A launch of the group's own may have landed since our read. It must not cost a node that nobody drained.
+    state, guard = processes.suspending(pool, "Terminate", size < override.original + override.added)
+    intent = replace(override, setting=size, at=pool.stamp, lowered=override.lowered or bool(guard))
+    state = replace(state, desired_override=intent, wrote_at=pool.stamp)
+    change = SetDesired(size=size, refused=replace(state, desired_override=without_doubt(intent)))
+    return replace(unfinished(why, urgent=True), state=state, actions=[*guard, change])
+
+
+def resize(pool: Pool) -> Plan:
+    """Grow to the declared size, or let go of capacity that was never launched. Nodes leave by a drain."""
+    state, size = pool.state, pool.declared_size
+    overridden = state.desired_override or state.max_size_override
+    if size == pool.size or overridden or not pool.acting or pool.problems or not pool.settled:
+        return DONE
+    why = f"set desired capacity from {pool.size} toward {size}"
+    if size > pool.size:
+        actions = [SetDesired(size=size), Report(message="resized", fields={"desired": size})]
+        return Plan(state=replace(state, wrote_at=pool.stamp), actions=actions, why=why)
+    unlaunched = min(pool.size - size, pool.size - len(pool.members) - len(pool.coming))
+    if unlaunched <= 0 or pool.group.weighted:
+        return DONE
+    override = DesiredOverride(original=pool.size - unlaunched, added=unlaunched)
+    return Plan(state=replace(state, desired_override=override), why=why)
+
+
+def after_attach(state: PoolState, new_ids: Sequence[str], now: float) -> PoolState:
+    attached = {id: replace(state.replacements[id], attached_at=now) for id in new_ids}
+    replaced = state.replaced | {new.replaces: id for id, new in attached.items() if new.replaces}
+    state = replace(state, replacements=state.replacements | attached, replaced=replaced, wrote_at=now)
+    return _adding(state, len(new_ids), new_ids)
+
+
+def after_removal(state: PoolState, instance_ids: Sequence[str], decremented: bool, now: float) -> PoolState:
+    state = replace(state, removed=state.removed | dict.fromkeys(instance_ids, now), wrote_at=now)
+    return _adding(state, -len(instance_ids) if decremented else 0, instance_ids)
+
+
+def _adding(state: PoolState, more: int, known: Sequence[str]) -> PoolState:
+    if (override := state.desired_override) is None:
+        return state
+    attaching, detaching, terminating = (
+        tuple(id for id in ids if id not in known)
+        for ids in (override.attaching, override.detaching, override.terminating)
+    )
+    override = replace(override, attaching=attaching, detaching=detaching, terminating=terminating)
+    return replace(state, desired_override=replace(override, added=override.added + more))
+
+
+def without_doubt(override: DesiredOverride) -> DesiredOverride:
+    return replace(override, attaching=(), detaching=(), terminating=(), setting=None)
+
+
+def account(pool: Pool) -> PoolState:
+    """Work out from a fresh read what became of unanswered calls, and whether the owner has spoken."""
+    group, state = pool.group, pool.state
+    joined = [new.id for new in pool.waiting if new.id in group.members]
+    override = state.desired_override or DesiredOverride(original=group.desired - len(joined))
+    if not pool.current or not (state.desired_override or joined):
+        return state
+
+    left = [id for id in (*override.detaching, *override.terminating) if id not in pool.members]
+    all_seen = (
+        set(override.attaching) <= set(joined)
+        and len(left) == len(override.detaching + override.terminating)
+        and override.setting in (None, group.desired)
+    )
+    if not all_seen and pool.now < override.at + DOUBT_SECONDS:
+        return state
+
+    # An instance that died meanwhile leaves no trace of whether our call reached it first.
+    ours = [id for id in left if id in override.terminating or _was_detached(pool, id)]
+    maybe_left = sum(id not in ours and id not in group.members for id in left)
+    maybe_joined = sum(id not in joined and pool.doomed(id) for id in override.attaching)
+    certain = override.original + override.added + len(joined) - len(ours)
+    # A new limit drags desired capacity along. That is no wish of the owner's to keep what we added.
+    lowest, highest = (group.within_limits(size) for size in (certain - maybe_left, certain + maybe_joined))
+    explained = lowest <= group.desired <= highest or group.desired == override.setting
+
+    owners = _owners_size(pool, override, state.unconfirmed_removals + len(ours))
+    state = replace(state, desired_override=None)
+    if joined:
+        state = after_attach(state, joined, pool.now)
+    if ours:
+        state = after_removal(state, ours, True, pool.now)
+    original = group.within_limits(override.original) if explained else owners
+    lowered = override.lowered and explained
+    settled = DesiredOverride(original=original, added=group.desired - original, lowered=lowered)
+    return replace(state, desired_override=settled).closed_if_restored()
+
+
+def _owners_size(pool: Pool, override: DesiredOverride, removals: int) -> int:
+    """A size that was set just before our removal has had our decrement taken off it.
+
+    That cannot be told from a smaller size set just after, so take the reading that costs no node.
+    """
+    desired = pool.group.desired
+    raced = removals if pool.now < override.at + DOUBT_SECONDS else 0
+    return pool.group.within_limits(max(desired, min(desired + raced, len(pool.members))))
+
+
+def _was_detached(pool: Pool, instance_id: str) -> bool:
+    member = pool.group.members.get(instance_id)
+    return member.lifecycle.startswith("Detach") if member else pool.is_alive(instance_id)
+
+
+def _due_to_leave(pool: Pool) -> list[str]:
+    """Members whose removal will take back part of the override."""
+    surplus = {id for id, move in pool.state.moves.items() if move.cause is Cause.SURPLUS}
+    return [id for id in pool.members if id in pool.state.replaced or id in surplus]
+
+
+def _next_size(pool: Pool) -> int | None:
+    """The next value on the way back. Never below the members: the group would pick a victim."""
+    override = pool.state.desired_override
+    if override is None or override.in_doubt or not pool.current:
+        return None
+    desired, members = override.original + override.added, len(pool.members)
+    if override.lowered and members > desired:
+        wanted = min(members, pool.group.max_size)
+    elif override.added < 0:
+        room = max(desired, members) if pool.waiting else override.original
+        wanted = min(room, override.original, pool.group.max_size)
+    else:
+        wanted = min(desired, max(override.original + len(_due_to_leave(pool)), members))
+    return wanted if wanted != desired else None
+
+
+def surplus(pool: Pool) -> int:
+    """How many members must be drained, because desired capacity cannot go back any other way."""
+    override = pool.state.desired_override
+    if override is None or not pool.settled or _next_size(pool) is not None:
+        return 0
+    return max(0, excess(pool) - len(_due_to_leave(pool)))
+
+
+def excess(pool: Pool) -> int:
+    """Members too many by our doing: those that we added, and any that the maximum leaves no room for."""
+    override = pool.state.desired_override
+    if override is None:
+        return 0
+    return max(override.added, len(pool.members) - override.original) if override.lowered else override.added

@@ -1,0 +1,96 @@
+"""Every step of a pool's plan, in the order of their urgency."""
+
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Any
+
+from spotkeeper.capacity.model.plan import AT_ONCE, Action, Plan, Stake, Step
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.model.questions import Question, Unanswered
+from spotkeeper.capacity.policy import (
+    desired,
+    endings,
+    fallback_group,
+    hooks,
+    launches,
+    max_size,
+    moves,
+    notices,
+    observe,
+    processes,
+    shortage,
+    swap,
+)
+
+# These need no cluster, so compensate takes them too.
+KEEP_WHOLE: Sequence[Step] = (
+    notices.record_notices_in_doubt,
+    observe.observe,
+    notices.record_missed_notices,
+    launches.resend_launches,
+    launches.await_wave,
+    launches.launch_replacements,
+    swap.leave_to_group,
+    swap.swap_members,
+    observe.leave_to_owner,
+    desired.restore_desired,
+    processes.resume_processes,
+    max_size.restore_max_size,
+    fallback_group.track_fallback_nodes,
+    shortage.watch_the_group,
+    shortage.await_capacity,
+    hooks.complete_terminate_hooks,
+    hooks.await_hooks,
+    notices.record_rest_of_wave,
+    swap.note_replacements,
+)
+ALL: Sequence[Step] = (
+    *KEEP_WHOLE,
+    endings.terminate_outlived,
+    endings.close_departures,
+    desired.resize,
+    hooks.complete_launch_hooks,
+    moves.watch_replacements,
+    moves.give_up_moves,
+    moves.start_drains,
+    moves.remove_drained,
+    moves.shed_surplus,
+    fallback_group.return_fallback_node,
+    moves.start_moves,
+    launches.launch_for_moves,
+    endings.await_departures,
+)
+# When one of these has work, compensate gives the lease up to reconcile.
+PRESSING = (
+    endings.terminate_outlived,
+    endings.close_departures,
+    hooks.complete_launch_hooks,
+    moves.remove_drained,
+)
+
+
+def decide(step: Step, pool: Pool, answer: Callable[[Pool, Question[Any]], object]) -> Plan:
+    while True:
+        try:
+            return step(pool)
+        except Unanswered as asked:
+            pool.answers[asked.question] = answer(pool, asked.question)
+
+
+def preview(pool: Pool, steps: Sequence[Step] = ALL) -> list[Plan]:
+    """What each step would do now, with no call made. One that has a question is taken to have work."""
+    plans = []
+    for step in steps:
+        try:
+            plans.append(step(pool))
+        except Unanswered:
+            plans.append(Plan(actions=[Action()], again_in=AT_ONCE))
+    return plans
+
+
+def is_urgent(pool: Pool, plans: Sequence[Plan]) -> bool:
+    return pool.managed and any(plan.stake is Stake.URGENT for plan in plans)
+
+
+def is_idle(pool: Pool) -> bool:
+    return all(not plan.acts and plan.again_in == inf for plan in preview(pool))

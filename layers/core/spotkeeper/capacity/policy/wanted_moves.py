@@ -1,0 +1,157 @@
+"""Which voluntary moves would bring a pool nearer to what is declared, and whether one may start now."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from spotkeeper.capacity.model.departures import Cause
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.model.ratio import most_moves
+from spotkeeper.capacity.model.state import Move
+from spotkeeper.capacity.policy import backoff
+from spotkeeper.capacity.policy.placement import Need, candidates_for, spread
+from spotkeeper.settings import OnRebalance, Placement
+from spotkeeper.values import Market
+
+QUEUED = (Cause.MAINTENANCE, Cause.REBALANCE, Cause.FALLBACK_OVER)  # asked for by a departure
+SHRINKING = (Cause.SIZE, Cause.FALLBACK_OVER)
+
+
+def next_moves(pool: Pool, most: int) -> dict[str, Move]:
+    """The best one. Ratio moves do not bear on each other, so as many of those as are wanted."""
+    found = _possible(pool)
+    if (first := next(found, None)) is None:
+        return {}
+    drift = abs(_on_demand(pool) - pool.ratio.on_demand_target(pool.size))
+    more = min(most, drift, _room(pool)) - 1 if first[1].cause is Cause.RATIO else 0
+    return dict([first, *(each for each in islice(found, max(0, more)) if each[1].cause is Cause.RATIO)])
+
+
+def _possible(pool: Pool) -> Iterator[tuple[str, Move]]:
+    for cause, id, market, zone in chain(_queued(pool), _for_size(pool), _for_mix(pool)):
+        if id in pool.state.moves or pool.backs_off(backoff.node(id)):
+            continue
+        move = Move(cause=cause, started_at=pool.now, market=market, zone=zone)
+        if market is None or candidates_for(pool, [need_of(pool, id, move, market)], {})[0]:
+            yield id, move
+
+
+def _room(pool: Pool) -> int:
+    return most_moves(pool.size) - sum(map(pool.moving, pool.state.moves))
+
+
+def hindrance(pool: Pool) -> str | None:
+    """Why no move may start now."""
+    suspended = [process for process in ("Launch", "Terminate") if pool.suspended_by_owner(process)]
+    reasons = (
+        (not pool.managed, "the group is not managed"),
+        (pool.uninstalling, "spotkeeper is being removed"),
+        (pool.problems, "a setting is wrong"),
+        (pool.group.operator, f"only {pool.group.operator} may change the group"),
+        (suspended, f"the group's {' and '.join(suspended)} process is suspended"),
+        (pool.has_notice, "a notice is open"),
+        (pool.deficit > 0 or pool.state.failure, "the pool is short of capacity"),
+        (not pool.settled or _changing(pool), "the group is changing"),
+        (_room(pool) <= 0, "other moves are under way"),
+        (pool.backs_off(backoff.MOVES), "the last move failed"),
+    )
+    return next((reason for applies, reason in reasons if applies), None)
+
+
+def _changing(pool: Pool) -> bool:
+    unjoined = (s for s in pool.state.replacements.values() if not s.ready and not pool.moving(s.replaces))
+    shedding = pool.gap < 0 and not pool.group.weighted  # weights can overshoot for good
+    return shedding or any(unjoined) or any(m.lifecycle != "InService" for m in pool.members.values())
+
+
+def need_of(pool: Pool, old: str, move: Move, market: Market) -> Need:
+    # Getting off failing hardware matters more than the price.
+    any_market = move.cause is Cause.MAINTENANCE and pool.settings.on_demand_fallback
+    markets = tuple(dict.fromkeys((market, Market.ON_DEMAND))) if any_market else (market,)
+    pinned = bool(move.zone) or old in pool.cache.pinned
+    return Need(markets, old, move.zone or pool.members[old].zone, pinned, urgent=False)
+
+
+_Wish = tuple[Cause, str, Market | None, str]
+
+
+def _queued(pool: Pool) -> Iterator[_Wish]:
+    for departure in sorted(pool.departures.values(), key=lambda d: (d.window or pool.now, d.instance_id)):
+        id, cause = departure.instance_id, departure.cause
+        if cause in QUEUED and id in pool.staying and is_asked_for(pool, id):
+            # Where we cannot buy, the node's pods go to the room that there is, and the group replaces it.
+            buys = pool.we_can_buy and cause is not Cause.FALLBACK_OVER
+            yield cause, id, pool.market_of(id) if buys else None, ""
+
+
+def is_asked_for(pool: Pool, instance_id: str) -> bool:
+    departure = pool.departures.get(instance_id)
+    if departure is None:
+        return False
+    if departure.cause is Cause.REBALANCE:
+        return pool.settings.on_rebalance is OnRebalance.REPLACE and not pool.group.capacity_rebalance
+    if departure.cause is Cause.FALLBACK_OVER:
+        return pool.size > pool.group.min_size
+    return departure.window is not None
+
+
+def _for_size(pool: Pool) -> Iterator[_Wish]:
+    leaving = sum(move.cause in SHRINKING for id, move in pool.state.moves.items() if pool.moving(id))
+    size = pool.size - leaving
+    if size > pool.declared_size and not pool.group.weighted:
+        above = _on_demand(pool) > pool.ratio.on_demand_target(size - 1)
+        kept = Market.SPOT if above else Market.ON_DEMAND
+        for id in sorted(removable(pool), key=lambda id: pool.we_can_buy and pool.market_of(id) is kept):
+            yield Cause.SIZE, id, None, ""
+
+
+def _for_mix(pool: Pool) -> Iterator[_Wish]:
+    if not pool.we_can_buy or pool.declared_size != pool.size:
+        return
+    excess = _on_demand(pool) - pool.ratio.on_demand_target(pool.size)
+    wanted = Market.SPOT if excess > 0 else Market.ON_DEMAND
+    if excess < 0 or (excess and not pool.backs_off(backoff.SPOT, backoff.SPOT_OUT)):
+        yield from ((Cause.RATIO, id, wanted, "") for id in removable(pool, wanted.other))
+
+    counts, zones = _zones(pool), pool.usable_zones
+    evens_out = pool.settings.placement is Placement.BALANCED or "AZRebalance" in pool.state.suspended
+    if evens_out and spread(counts, zones) > 1:
+        emptiest = min(zones, key=lambda zone: counts[zone])
+        for id in removable(pool):
+            if counts[pool.members[id].zone] > counts[emptiest] + 1 and id not in pool.cache.pinned:
+                yield Cause.BALANCE, id, pool.market_of(id), emptiest
+
+
+def removable(pool: Pool, market: Market | None = None) -> list[str]:
+    """Members that may be chosen to go: from the fullest zone first, and those with zonal volumes last."""
+    counts = _zones(pool)
+    free = [
+        member
+        for id, member in pool.staying.items()
+        if id not in pool.state.moves
+        and (pool.group.protects_all or not member.protected)
+        and pool.market_of(id) in ((market,) if market else tuple(Market))
+    ]
+    return [m.id for m in sorted(free, key=lambda m: (m.id in pool.cache.pinned, -counts[m.zone], m.id))]
+
+
+def _unfinished(pool: Pool) -> dict[str, Move]:
+    moves = pool.state.moves.items()
+    return {id: move for id, move in moves if pool.moving(id) and id not in pool.state.replaced}
+
+
+def _on_demand(pool: Pool) -> int:
+    """Once the moves under way are done."""
+    return pool.on_demand + sum(
+        (move.market is Market.ON_DEMAND) - (pool.market_of(id) is Market.ON_DEMAND)
+        for id, move in _unfinished(pool).items()
+    )
+
+
+def _zones(pool: Pool) -> Counter[str]:
+    counts = pool.zones_after_swaps.copy()
+    for id, move in _unfinished(pool).items():
+        counts[pool.members[id].zone] -= 1
+        if move.market:
+            counts[move.zone or pool.members[id].zone] += 1
+    return counts

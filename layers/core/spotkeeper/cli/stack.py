@@ -1,0 +1,194 @@
+"""The commands that work on a deployed stack: `connect`, `doctor`, `status` and `drill`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from typing import Annotated, TypeVar
+
+import typer
+
+from spotkeeper.cli import options
+from spotkeeper.cli.terminal import ask, say
+from spotkeeper.errors import SpotkeeperError
+
+T = TypeVar("T")
+WATCH_SECONDS = 3  # each look spends the rate limits that the functions and the autoscaler share
+
+
+def connect(
+    cluster: Annotated[str, typer.Argument(callback=options.named, help="The cluster's name in EKS.")],
+    group: Annotated[
+        list[str] | None, typer.Option(help="An Auto Scaling group to opt in. May be repeated.")
+    ] = None,
+    hook: Annotated[
+        bool | None,
+        typer.Option(
+            "--hook/--no-hook", help="Add a terminate hook where a group has none. By default, ask."
+        ),
+    ] = None,
+    print_only: Annotated[
+        bool, typer.Option("--print", help="Print the manifests for GitOps, and change nothing.")
+    ] = False,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Finish open work, then remove it all; with --group, only those.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to every question.")] = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.KubeContext = None,
+    stack: options.StackName = options.STACK,
+    region: options.Region = None,
+    profile: options.Profile = None,
+    output: options.Output = "text",
+) -> None:
+    """Let the stack into a cluster, and opt groups in. Safe to repeat."""
+    if print_only and (undo or output == "json"):
+        raise typer.BadParameter("--print goes with neither --undo nor --output json")
+    if hook and (undo or not group):
+        raise typer.BadParameter("--hook needs --group, and does not go with --undo")
+
+    from spotkeeper.cli import views
+    from spotkeeper.operate.connecting import Connection
+    from spotkeeper.operate.login import Login
+    from spotkeeper.operate.stack import find_stack
+
+    names = [options.named(name) for name in group or ()]
+    login = Login(region, profile, kubeconfig, context)
+    connection, agree = Connection(login, cluster, names), partial(ask, answer=yes or None)
+    if undo:
+        tell_once = cache(lambda work: say(f"{'waiting':10}{work}", err=True))
+        work = connection.undo(stack, agree, tell_once)
+    else:
+        deployed = find_stack(login, stack)
+        if print_only:
+            return typer.echo(connection.printed(deployed), nl=False)
+        work = connection.connect(deployed, agree if hook is None else partial(ask, answer=hook))
+    screen, edits = views.Screen(output), []
+    for edit in work:
+        edits.append(edit)
+        screen.show(views.edit(edit))
+    failed = [] if undo else connection.verify(deployed)
+    document = {"cluster": cluster, "changes": edits, "findings": failed}
+    screen.result(document, views.connection(cluster, names, undo, bool(edits), failed))
+    raise typer.Exit(1 if failed else 0)
+
+
+def doctor(
+    cluster: Annotated[str, typer.Argument(help="By default, every cluster that has a managed group.")] = "",
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning too.")] = False,
+    stack: options.StackName = options.STACK,
+    region: options.Region = None,
+    profile: options.Profile = None,
+    output: options.Output = "text",
+) -> None:
+    """Check that an interruption would be handled, and name each fix. Exits 1 if anything fails."""
+    from spotkeeper.checks.findings import Level
+    from spotkeeper.cli import views
+    from spotkeeper.operate.diagnosis import diagnose
+    from spotkeeper.operate.login import Login
+    from spotkeeper.operate.stack import find_stack
+
+    deployed = find_stack(Login(region, profile, None, None), stack)
+    findings = diagnose(deployed, cluster.strip() or None)
+    failures, warnings = (sum(f.level is level for f in findings) for level in (Level.FAILURE, Level.WARNING))
+    healthy = not failures and not (strict and warnings)
+    view = views.diagnosis(f"Stack {deployed.name} in {deployed.aws.region}", findings, failures, warnings)
+    views.Screen(output).result({"healthy": healthy, "findings": findings}, view)
+    raise typer.Exit(0 if healthy else 1)
+
+
+def status(
+    instance: Annotated[
+        str, typer.Argument(help="An instance id or a node's name, for its timeline and its pods.")
+    ] = "",
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date until Ctrl-C.")] = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.KubeContext = None,
+    stack: options.StackName = options.STACK,
+    region: options.Region = None,
+    profile: options.Profile = None,
+    output: options.Output = "text",
+) -> None:
+    """Show each pool and workload against its target, open and failed work, and what spot saves."""
+    from rich.console import Group
+    from rich.live import Live
+
+    from spotkeeper.cli import views
+    from spotkeeper.operate.login import Login
+    from spotkeeper.operate.overview import Overview, Story, read_overview, read_story
+    from spotkeeper.operate.stack import find_stack
+
+    deployed, screen = find_stack(Login(region, profile, kubeconfig, context), stack), views.Screen(output)
+    first = read_story(deployed, instance) if instance.strip() else read_overview(deployed)
+
+    def read() -> Overview | Story:
+        if isinstance(first, Story):
+            return read_story(deployed, first.instance_id)  # the node's name goes with the node
+        return read_overview(deployed)
+
+    with suppress(KeyboardInterrupt):
+        if watch and output == "text" and screen.is_terminal:
+            with Live(console=screen, auto_refresh=False) as live:
+                for each in _changes(first, read):
+                    live.update(Group(*views.status(each)), refresh=True)
+        for each in _changes(first, read) if watch else [first]:
+            if output == "json":
+                typer.echo(each.to_json(indent=None if watch else 2))
+            else:
+                screen.show(*views.status(each), *[""] * watch)
+
+
+def _changes(last: T, read: Callable[[], T]) -> Iterator[T]:
+    yield last
+    while True:
+        started = time.monotonic()
+        try:
+            if (now := read()) != last:
+                yield (last := now)
+        except SpotkeeperError as error:
+            say(f"error: {error}; trying again", err=True)
+        time.sleep(max(WATCH_SECONDS, 2 * (time.monotonic() - started)))
+
+
+def drill(
+    node: Annotated[str, typer.Argument(callback=options.named, help="The node's name, or its instance id.")],
+    notice: Annotated[
+        int, typer.Option(metavar="SECONDS", min=1, max=120, help="A shorter notice is a back-dated one.")
+    ] = 120,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before ending the instance.")] = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.KubeContext = None,
+    stack: options.StackName = options.STACK,
+    region: options.Region = None,
+    profile: options.Profile = None,
+    output: options.Output = "text",
+) -> None:
+    """Interrupt a node for real, through the deployed stack. Exits 0 only if nothing was lost."""
+    from spotkeeper.cli import views
+    from spotkeeper.operate import assumptions, drilling
+    from spotkeeper.operate.login import Login
+    from spotkeeper.operate.stack import find_stack
+
+    deployed, screen = find_stack(Login(region, profile, kubeconfig, context), stack), views.Screen(output)
+    pool, old = drilling.choose(deployed, node)
+    if not yes:
+        what = f"{old.id} ({old.market} {old.instance_type}, of {pool.name} in {pool.cluster})"
+        say(f"This drains {what} and terminates it in {notice} s, whatever its pods say.", err=True)
+        if caveat := assumptions.handicap(pool):
+            say(f"Note that {caveat}.", err=True)
+        try:
+            typer.confirm("Go ahead?", abort=True, err=True)
+        except typer.Abort:
+            hint = "" if sys.stdin.isatty() else "; give --yes to go ahead unasked"
+            raise SpotkeeperError(f"nothing was changed{hint}") from None
+        pool, old = drilling.choose(deployed, old.id)  # the question may have waited for hours
+    interruption = drilling.Drill(deployed, pool, old, lambda moment: screen.show(views.timeline(moment)))
+    screen.show(views.text(f"Interrupting {old.id} of {pool.name}, with {notice} s of notice", "bold"))
+    try:
+        report = interruption.run(notice)
+    except KeyboardInterrupt:
+        see = f"see `spotkeeper status {old.id}`"
+        raise SpotkeeperError(f"the stack goes on, and will end {old.id}: {see}") from None
+    screen.result(report, views.drill(report, notice))
+    raise typer.Exit(0 if report.passed else 1)

@@ -1,0 +1,210 @@
+"""What the stack's commands show a person. It imports rich, so a command imports it only when run."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from spotkeeper.capacity.model.notices import NOTICE_SECONDS
+from spotkeeper.capacity.policy.status import Reason
+from spotkeeper.checks.findings import Finding, Level, count
+from spotkeeper.cli.terminal import print_json, printable
+from spotkeeper.drain.model.requests import PodReport
+from spotkeeper.operate.drilling import DrillReport
+from spotkeeper.operate.enrolment import Edit
+from spotkeeper.operate.overview import Overview, PoolStatus, Story, WorkloadStatus
+from spotkeeper.operate.timeline import Moment, clock_time
+
+HOURS_A_MONTH = 730
+PIPE_WIDTH = 400  # so that a line in a file or a pipe can be searched for whole
+_MARKS = {
+    Level.OK: ("ok", "green"),
+    Level.NOTE: ("note", "blue"),
+    Level.WARNING: ("warn", "yellow"),
+    Level.FAILURE: ("FAIL", "bold red"),
+}
+_STATES = {
+    Reason.AT_TARGET: "green",
+    Reason.COMPENSATION_FAILED: "bold red",
+    Reason.INVALID_SETTING: "bold red",
+}
+_EDITS = {"unchanged": "dim", "skipped": "yellow", "kept": "yellow"}
+
+View = Iterator[RenderableType]
+
+
+class Screen(Console):
+    """For JSON it shows nothing but the result."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, quiet=output == "json")
+        if not self.is_terminal:
+            self.width = PIPE_WIDTH
+
+    def show(self, *parts: RenderableType) -> None:
+        """Without the spaces that a table pads its lines with."""
+        for part in parts:
+            for segments in self.render_lines(part, pad=False) or [[]]:
+                line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+                line.rstrip()
+                self.print(line)
+
+    def result(self, document: object, view: View) -> None:
+        if self.quiet:
+            print_json(document)
+        self.show(*view)
+
+
+def text(words: object, style: str = "") -> Text:
+    return Text(printable(str(words)), style)
+
+
+def columns(rows: Iterable[Sequence[object]], headings: Sequence[str] = (), indent: int = 2) -> Padding:
+    """Only the last column wraps."""
+    table = Table(*headings, box=None, pad_edge=False, show_header=bool(headings), header_style="dim")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    for column in table.columns:
+        column.overflow, column.no_wrap = "fold", column is not table.columns[-1]
+    return Padding(table, (0, 0, 0, indent), expand=False)
+
+
+def edit(each: Edit) -> Text:
+    return text(f"{each.did:10}", _EDITS.get(each.did, "green")) + text(each.what)
+
+
+def connection(cluster: str, groups: list[str], undo: bool, edited: bool, failed: list[Finding]) -> View:
+    if edited or failed:
+        yield ""
+    if failed:
+        yield text(f"The stack cannot use {cluster} yet:", "bold red")
+        yield _findings(failed)
+    elif undo:
+        yield text(f"spotkeeper no longer manages {', '.join(groups) or cluster}.", "bold")
+    else:
+        first = "" if groups else "opt groups in with --group, and "
+        yield text(f"The drain function can use {cluster}. Next, {first}run `spotkeeper doctor`.", "bold")
+
+
+def diagnosis(whole: str, findings: list[Finding], failures: int, warnings: int) -> View:
+    for (cluster, pool), own in groupby(findings, lambda finding: (finding.cluster, finding.pool)):
+        title = f"Pool {pool}" if pool else f"Cluster {cluster}" if cluster else whole
+        yield from (text(title, "bold"), _findings(own), "")
+    verdict = "Not ready for an interruption" if failures else "Ready for an interruption"
+    counts = f"{count(failures, 'failure')}, {count(warnings, 'warning')}"
+    yield text(f"{verdict}: {counts}.", "bold red" if failures else "bold green")
+
+
+def _findings(findings: Iterable[Finding]) -> Padding:
+    rows: list[tuple[object, object]] = []
+    for finding in findings:
+        mark, style = _MARKS[finding.level]
+        speaker = f"{finding.function}: " if finding.function else ""
+        rows.append((text(f"{mark:4}", style), speaker + finding.message))
+        if finding.fix:
+            rows.append(
+                ("", text(f"{'tip' if finding.level is Level.NOTE else 'fix'}: {finding.fix}", "cyan"))
+            )
+    return columns(rows)
+
+
+def drill(report: DrillReport, notice: int) -> View:
+    yield from _pods(report.pods)
+    yield from ("", text("On this account", "bold"), _findings(report.assumptions), "")
+    if report.passed:
+        replaced = f", and {report.replacement} took its place" * bool(report.replacement)
+        yield text(f"The drill passed: the node was emptied in time{replaced}.", "bold green")
+    else:
+        yield text(f"The drill failed: {'; '.join(report.problems)}.", "bold red")
+        if notice < NOTICE_SECONDS:
+            yield text("A pod's grace comes out of the notice, and this one was shorter than EC2's.")
+
+
+def timeline(*moments: Moment) -> Padding:
+    return columns(
+        (text(f"{m.seconds:+7.1f} s", "dim"), text(f"{m.step:9}", "bold"), m.detail) for m in moments
+    )
+
+
+def _pods(pods: Iterable[PodReport]) -> View:
+    if rows := [(f"{pod.namespace}/{pod.name}", pod.verdict, pod.reason) for pod in pods]:
+        yield from ("", columns(rows, ("POD", "VERDICT", "REASON")))
+
+
+def status(found: Overview | Story) -> View:
+    return _overview(found) if isinstance(found, Overview) else _story(found)
+
+
+def _overview(overview: Overview) -> View:
+    if not overview.pools:
+        yield text("No group is managed yet: run `spotkeeper connect CLUSTER --group NAME`.")
+        return
+    headings = ("POOL", "CLUSTER", "NODES", "ON-DEMAND", "SPOT", "SAVES", "STATE")
+    yield columns(map(_pool_row, overview.pools), headings, indent=0)
+    for pool in overview.pools:
+        said = pool.reason in (Reason.AT_TARGET, Reason.COMPENSATION_FAILED)
+        remarks = pool.notes if said else (pool.message, *pool.notes)
+        if remarks or pool.work:
+            yield ""
+            yield text(pool.name, "bold") + text(f": {'; '.join(remarks)}" * bool(remarks))
+        if pool.work:
+            yield columns((w.instance_id, w.what, text(w.state, "red" * w.failed)) for w in pool.work)
+    if overview.workloads:
+        yield ""
+        shares = ("WORKLOAD", "CLUSTER", "DECLARED", "ON-DEMAND", "SPOT", "NOTE")
+        yield columns(map(_workload_row, overview.workloads), shares, indent=0)
+    yield ""
+    if (saved := overview.savings_per_hour) is not None:
+        monthly = saved * HOURS_A_MONTH
+        yield text(f"Spot saves about ${saved:,.2f} an hour, or ${monthly:,.0f} a month.", "bold")
+    yield text("Counts are actual/target. Savings are against Linux on-demand list prices.", "dim")
+    yield from (text(f"note: {note}", "yellow") for note in overview.notes)
+
+
+def _against(actual: int, target: int) -> Text:
+    return text(f"{actual}/{target}", "yellow" * (actual != target))
+
+
+def _pool_row(pool: PoolStatus) -> tuple[object, ...]:
+    return (
+        pool.name,
+        pool.cluster or "?",
+        _against(pool.actual, pool.target),
+        _against(pool.on_demand, pool.on_demand_target),
+        _against(pool.spot, pool.target - pool.on_demand_target),
+        "?" if pool.savings_per_hour is None else f"${pool.savings_per_hour:,.2f}/h",
+        text(pool.reason, _STATES.get(pool.reason, "yellow")),
+    )
+
+
+def _workload_row(each: WorkloadStatus) -> tuple[object, ...]:
+    floor = f", {each.min_on_demand}+ on-demand" * bool(each.min_on_demand)
+    return (
+        f"{each.namespace}/{each.name}",
+        each.cluster,
+        text("invalid", "red") if each.spot_percent is None else f"{each.spot_percent}% spot{floor}",
+        _against(each.on_demand, each.on_demand_target),
+        _against(each.spot, each.spot_target),
+        "; ".join(filter(None, (each.note, f"{each.unknown} not placed" * bool(each.unknown)))),
+    )
+
+
+def _story(story: Story) -> View:
+    found = story.instance
+    machine = f"{found.market} {found.instance_type} in {found.zone}, {found.state}" if found else "gone"
+    home = f"of {story.pool}" if story.pool else "of no managed group"
+    yield text(story.instance_id, "bold") + text(f" {home}: {machine}")
+    if not story.departures:
+        yield text("It has had no notice, and no move, in the last week.")
+    for episode in story.departures:
+        yield ""
+        yield text(clock_time(episode.noticed_at), "bold")
+        yield timeline(*episode.timeline)
+        if episode.refused and not episode.outcome:
+            yield text(f"  refused: {episode.refused}", "red")
+        if episode.failure and not (episode.replacement or episode.outcome):
+            yield text(f"  not replaced: {episode.failure}", "red")
+    yield from _pods(story.pods)

@@ -1,0 +1,45 @@
+"""What a pool's steps ask of its Nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from spotkeeper.capacity.model import questions
+from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.drain import run
+from spotkeeper.drain.api import marks
+from spotkeeper.kube import nodes
+from spotkeeper.nodes import inventory
+from spotkeeper.nodes.clusters import Clusters
+from spotkeeper.values import Json, Market
+
+CLUSTER_SECONDS = 3  # a silent cluster must not keep a notice waiting
+
+
+@dataclass(frozen=True)
+class NodeAnswers:
+    clusters: Clusters
+
+    def answer(self, pool: Pool, question: questions.Question[Any]) -> object:
+        api = self.clusters.enter(pool.cluster).within(CLUSTER_SECONDS)
+        found = inventory.nodes_of(api, question.about)
+        if isinstance(question, questions.Blockers):
+            return {id: run.blockers(api, nodes.name_of(node)) for id, node in found.items()}
+        if isinstance(question, questions.Emptied):
+            cordoned = (id for id, node in found.items() if marks.request_of(node))
+            empty = {id for id in cordoned if run.is_empty(api, nodes.name_of(found[id]))}
+            return [id for id in question.about if id in empty or id not in found]
+        return {id: _status(node, pool.market_of(id)) for id, node in found.items()}
+
+    def label(self, pool: Pool, markets: Mapping[str, Market]) -> None:
+        api = self.clusters.enter(pool.cluster).within(CLUSTER_SECONDS)
+        for id, node in inventory.nodes_of(api, markets).items():
+            with nodes.unless_deleted():
+                inventory.label(api, node, markets[id])
+
+
+def _status(node: Json, market: Market | None) -> questions.NodeStatus:
+    labelled = market is None or not inventory.missing_labels(node, market)
+    return questions.NodeStatus(
+        ready=nodes.is_ready(node), takes_pods=inventory.takes_pods(node), labelled=labelled
+    )

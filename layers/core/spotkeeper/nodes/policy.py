@@ -1,0 +1,47 @@
+"""Pure decisions about a departure's drain: its terms, and whether it still needs a drain function."""
+
+from spotkeeper.capacity.model.departures import DRAIN_SECONDS, GIVE_UP_SECONDS, Cause, Departure
+from spotkeeper.capacity.model.state import PoolState
+from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
+from spotkeeper.settings import DrainUncompensated, Settings
+
+
+def request_for(departure: Departure, settings: Settings) -> DrainRequest:
+    bought = departure.cause not in (Cause.HOOK, Cause.DIED) and settings.compensate
+    return DrainRequest(
+        cause=departure.cause,
+        origin=Origin.STACK,
+        deadline=departure.deadline,
+        give_up_at=None if departure.forced else (departure.drain_at or 0) + DRAIN_SECONDS,
+        # A voluntary drain waits for room, and is refused without it.
+        replacement=ReplacementStatus.COMING if bought or not departure.forced else ReplacementStatus.NONE,
+        keep_unplaced=settings.drain_uncompensated is DrainUncompensated.NEVER,
+        grace_seconds=settings.grace_seconds,
+    )
+
+
+def replacement_status(
+    id: str, known: ReplacementStatus, state: PoolState, arrived: bool
+) -> ReplacementStatus:
+    """Once the replacement has `arrived`, pods that still have no room need an autoscaler to see them."""
+    if state.failure and not state.failure.covered and id in state.failure.instance_ids:
+        return ReplacementStatus.FAILED
+    if arrived:
+        return ReplacementStatus.NONE
+    return ReplacementStatus.COMING if known is ReplacementStatus.FAILED else known
+
+
+def must_mark(departure: Departure, request: DrainRequest, now: float) -> bool:
+    if request.origin is not Origin.STACK or not departure.cordoned_at:
+        return True
+    if departure.deadline is None or (departure.drained_at and departure.deadline <= now):
+        return False  # word of its death changes nothing for an empty node
+    return request.deadline is None or departure.deadline < request.deadline
+
+
+def is_long_overdue(deadline: float | None, now: float) -> bool:
+    return deadline is not None and now > deadline + GIVE_UP_SECONDS
+
+
+def needs_drainer(departure: Departure, now: float) -> bool:
+    return departure.wants_drain and not departure.cleared_at and not is_long_overdue(departure.deadline, now)

@@ -1,0 +1,1 @@
+"""The termination controller: departures become drain requests on Nodes, and progress goes back."""

@@ -1,0 +1,123 @@
+"""One turn over a cluster's departures and marked Nodes. For each, the first of these that applies:
+
+- its instance is down: clear the Node away;
+- it has no Node: call it drained, and cordon the Node if one registers yet;
+- someone lifted a voluntary drain: record the refusal;
+- it is not marked, or its deadline has moved: cordon it;
+- otherwise: keep its terms true, and report its progress.
+
+A Node that we marked and that no departure holds is uncordoned, unless its notice was never recorded.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from spotkeeper.aws.session import AwsError
+from spotkeeper.capacity import notices
+from spotkeeper.capacity.context import Context
+from spotkeeper.capacity.model.departures import RECLAIMS, Cause, Departure
+from spotkeeper.capacity.model.notices import NOTICE_SECONDS, forced_notice
+from spotkeeper.drain.api import marks
+from spotkeeper.drain.model.requests import Origin, Progress
+from spotkeeper.kube import nodes
+from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.nodes import inventory, policy
+from spotkeeper.nodes.cordon import announce_cordon, cordon
+from spotkeeper.nodes.termination.dead_nodes import DeadNodes
+from spotkeeper.nodes.termination.records import Records
+from spotkeeper.nodes.termination.reporter import ProgressReporter
+from spotkeeper.nodes.termination.terms import DrainTerms
+from spotkeeper.telemetry import log
+from spotkeeper.values import Json
+
+WORKERS = 8
+RECORD_SECONDS = 20  # a function cordons first and records after, so a young request may have no departure
+
+
+class TerminationController:
+    def __init__(self, context: Context, cluster: str, unrecorded: Departure | None) -> None:
+        self._context, self.cluster = context, cluster
+        self.records = Records(context, cluster, unrecorded)
+        self.reporter = ProgressReporter(context, self.records)
+        self._terms = DrainTerms(context, self.records)
+        self._dead = DeadNodes(context.aws, cluster)
+        self.saw_at = 0.0  # when the cluster last answered
+
+    def has_work(self, api: Api) -> bool:
+        self.records.departures = {}
+        if self._is_busy(marks.marked_nodes(api)):
+            return True
+        self.records.read()
+        return self._is_busy([])
+
+    def turn(self, api: Api) -> bool:
+        """Whether there is more to do."""
+        marked = marks.marked_nodes(api)
+        self.records.read()  # after the nodes: whoever asks for a voluntary drain has written its departure
+        now = self.saw_at = self._context.clock.now()
+        found = {id: node for node in marked if (id := nodes.instance_id_of(node))}
+        due = {id: d for id, d in self.records.departures.items() if d.wants_drain and not d.cleared_at}
+        awaited = self._terms.awaited(due.values())
+        found |= inventory.nodes_of(api, (due.keys() | awaited) - found.keys())
+        self._terms.see({id: found.get(id) for id in awaited}, now)
+        self._dead.look(found, due, now)
+        work = [partial(self._keep, api, departure, found.get(id)) for id, departure in due.items()]
+        work += [partial(self._keep_orphan, api, id, node) for id, node in found.items() if id not in due]
+        with self._context.executor(WORKERS) as threads:
+            list(threads.map(self._guarded, work))
+        return self._is_busy(marked)
+
+    def _is_busy(self, marked: list[Json]) -> bool:
+        now = self._context.clock.now()
+        requests = (marks.request_of(node) for node in marked if marks.is_unfinished(node))
+        return any(each and not policy.is_long_overdue(each.deadline, now) for each in requests) or any(
+            policy.needs_drainer(departure, now) for departure in self.records.departures.values()
+        )
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        """One node's trouble is not another's."""
+        try:
+            with nodes.unless_deleted():
+                work()
+        except (AwsError, ClusterError) as error:
+            log.warning("node_error", cluster=self.cluster, reason=str(error))
+
+    def _keep(self, api: Api, departure: Departure, node: Json | None) -> None:
+        now, amend = self._context.clock.now(), partial(self.records.amend, departure)
+        if self._dead.clear(api, departure.instance_id, node):
+            amend(lambda d: replace(d, cleared_at=now, drained_at=d.drained_at or (None if node else now)))
+        elif node is None:
+            amend(lambda d: replace(d, drained_at=d.drained_at or now))
+        elif (request := marks.request_of(node)) is None and departure.cordoned_at and not departure.forced:
+            reason = (marks.progress_of(node) or Progress()).reason or "someone uncordoned the node"
+            amend(lambda d: replace(d, refused=reason))
+        elif request is None or policy.must_mark(departure, request, now):
+            settings = notices.settings_of(self._context, departure.pool)
+            first = cordon(self._context, api, node, departure, settings, fresh=False)
+            name, at = nodes.name_of(node), departure.cordoned_at or self._context.clock.now()
+            marked = amend(lambda d: replace(d, node=name, cordoned_at=at, drained_at=None))
+            if first:
+                announce_cordon(self._context, marked)
+        else:
+            wanted = self._terms.of(departure, request)
+            if wanted != request or (request.forced and not node["spec"].get("unschedulable")):
+                marks.mark(api, node, wanted, now)
+            self.reporter.report(departure, marks.progress_of(node) or Progress())
+
+    def _keep_orphan(self, api: Api, id: str, node: Json) -> None:
+        request, now = marks.request_of(node), self._context.clock.now()
+        if request is None or request.origin is not Origin.STACK or self._dead.clear(api, id, node):
+            return
+        deadline = request.deadline
+        if not self.records.reachable or (request.forced and now < (request.since or 0) + RECORD_SECONDS):
+            return
+        if deadline is not None and request.cause in RECLAIMS and id not in self.records.departures:
+            # Its notice came while the table was down.
+            notice = forced_notice(id, Cause(request.cause), deadline - NOTICE_SECONDS)
+            if home := notices.home_of(self._context, notice):
+                notices.record(self._context, notice, home.pool, home.cluster)
+                return
+        if deadline is None or now > deadline or request.cause == Cause.HOOK:
+            marks.undo(api, node)
+            log.info("uncordoned", cluster=self.cluster, node=nodes.name_of(node), instance_id=id)

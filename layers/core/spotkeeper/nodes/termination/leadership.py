@@ -1,0 +1,148 @@
+"""Two executions of the drain function serve a cluster, however many notices come: one leads, one stands by.
+
+The rest cordon their node and return, so a storm leaves the account's concurrency to the cordons. The
+standby leads once the leader's lease is free. Each looks for new work once more after it has resigned.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from spotkeeper.aws.session import AwsError
+from spotkeeper.capacity.context import Context
+from spotkeeper.capacity.model.departures import Departure
+from spotkeeper.drain.model.requests import DrainEvent, EventKind
+from spotkeeper.errors import SpotkeeperError
+from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.election import Election
+from spotkeeper.names import LEADER_LEASE, STANDBY_LEASE
+from spotkeeper.nodes.clusters import Clusters, explain, report_unreachable
+from spotkeeper.nodes.policy import needs_drainer
+from spotkeeper.nodes.termination.controller import TerminationController
+from spotkeeper.telemetry import log
+
+TURN_SECONDS = 0.5
+STANDBY_SECONDS = 1
+CALL_STANDBY_AFTER = 5  # seconds; most drains are over by then
+UNREACHABLE_SECONDS = 130  # a whole notice
+SHARED_OUTAGE_SECONDS = 5
+
+
+class Contender:
+    def __init__(
+        self, context: Context, clusters: Clusters, cluster: str, unrecorded: Departure | None
+    ) -> None:
+        self._context, self._clusters, self._cluster = context, clusters, cluster
+        self._controller = TerminationController(context, cluster, unrecorded)
+        self._started = context.clock.now()
+        self._elected = False  # others have left the cluster to this execution
+
+    def serve(self) -> None:
+        clock, failing_since = self._context.clock, None
+        while True:
+            try:
+                return self._contend(self._clusters.enter(self._cluster))
+            except SpotkeeperError as error:
+                if failing_since is None or self._controller.saw_at > failing_since:
+                    failing_since = clock.now()
+                    report_unreachable(self._cluster, error)
+                waited = clock.now() - failing_since
+                if waited > SHARED_OUTAGE_SECONDS and not (self._elected or self._is_waited_on()):
+                    return None
+                if waited > UNREACHABLE_SECONDS or clock.now() > self._context.until:
+                    raise ClusterError(explain(self._cluster, error)) from error
+                clock.sleep_about(1)
+
+    def election(self, api: Api, name: str) -> Election:
+        return Election(api, name)
+
+    @contextmanager
+    def draining(self, api: Api) -> Iterator[Callable[[], None]]:
+        """Run the drain controller. Gives the pause between turns, which ends early when a drain does."""
+        from spotkeeper.drain.run import run_drains  # an execution that is not elected never imports it
+
+        stop, news = threading.Event(), threading.Event()
+
+        def report(event: DrainEvent) -> None:
+            write = log.warning if event.kind in (EventKind.ERROR, EventKind.LAST_CALL) else log.info
+            where = {"cluster": self._cluster, "node": event.node}
+            write("drain_step", extra=where, step=event.kind, pod=event.pod, reason=event.detail)
+            self._controller.reporter.hear(event)
+            if event.kind in (EventKind.DRAINED, EventKind.REFUSED, EventKind.UNROUTED):
+                news.set()
+
+        def rest() -> None:
+            if not thread.is_alive():
+                raise RuntimeError("the drain controller stopped")  # the standby, or a retry, takes over
+            news.wait(TURN_SECONDS)
+            news.clear()
+
+        thread = threading.Thread(target=run_drains, args=(api,), kwargs={"stop": stop, "report": report})
+        thread.start()
+        try:
+            yield rest
+        finally:
+            stop.set()
+            thread.join()
+
+    def _contend(self, api: Api) -> None:
+        leader, standby = self.election(api, LEADER_LEASE), self.election(api, STANDBY_LEASE)
+        try:
+            while self._context.clock.now() < self._context.until:
+                if leader.campaign():
+                    standby.resign()
+                    self._lead(api, leader)
+                    leader.resign()
+                elif not (standby.campaign() or self._controller.records.must_stay):
+                    return
+                elif not self._stand_by(api, leader):
+                    standby.resign()
+                # A notice that came while we were leaving found the lease taken, and counts on us.
+                if not self._controller.has_work(api):
+                    return
+        finally:
+            leader.resign()
+            standby.resign()
+        self._context.wake_drain(self._cluster)
+
+    def _lead(self, api: Api, election: Election) -> None:
+        clock, controller, self._elected = self._context.clock, self._controller, True
+        call_standby_at: float | None = clock.now() + CALL_STANDBY_AFTER
+        with self.draining(api) as rest:
+            while clock.now() < self._context.until and election.leading:
+                try:
+                    if not controller.turn(api):
+                        return
+                except SpotkeeperError as error:
+                    # The drain controller rides out a restart of the API server, so it is kept running.
+                    if clock.now() > controller.saw_at + UNREACHABLE_SECONDS or not controller.saw_at:
+                        raise
+                    log.warning("cluster_error", cluster=self._cluster, reason=str(error))
+                departures = controller.records.departures.values()
+                forced = any(d.forced and not (d.drained_at or d.cleared_at) for d in departures)
+                if forced and call_standby_at and clock.now() > call_standby_at:
+                    call_standby_at = None
+                    with suppress(AwsError):
+                        self._context.wake_drain(self._cluster)
+                rest()
+
+    def _stand_by(self, api: Api, leader: Election) -> bool:
+        """True once we lead; False when there is nothing left to stand by for."""
+        self._elected = True
+        while self._context.clock.now() < self._context.until and self._controller.has_work(api):
+            if self._controller.records.must_stay:
+                self._controller.turn(api)
+            self._context.clock.sleep(STANDBY_SECONDS)
+            if leader.campaign():
+                return True
+        return False
+
+    def _is_waited_on(self) -> bool:
+        """While the cluster is unreachable: whether this execution is the one to keep trying."""
+        records, now = self._controller.records, self._context.clock.now()
+        records.read()
+        # Each notice has an execution. That of the newest one stays, and the rest free their concurrency.
+        newest = max(
+            (d.noticed_at for d in records.departures.values() if needs_drainer(d, now)), default=None
+        )
+        return records.must_stay or (newest is not None and newest <= self._started)

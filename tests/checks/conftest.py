@@ -1,0 +1,3 @@
+from tests.operate.conftest import deployed, site
+
+__all__ = ["deployed", "site"]
