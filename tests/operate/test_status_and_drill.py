@@ -107,7 +107,6 @@ def test_a_drill_replaces_the_node_loses_nothing_and_leaves_its_story(site):
     site.cloud.set_capacity("spot", False)
     with Meter(site.cluster) as meter:
         result = site.run("drill", site.node_of(old), "--notice", 14, "-o", "json", typed="y\n")
-    site.cloud.set_capacity("spot", True)
 
     report = result.json
     steps = [moment["step"] for moment in report["timeline"]]
@@ -121,6 +120,8 @@ def test_a_drill_replaces_the_node_loses_nothing_and_leaves_its_story(site):
     site.sandbox.lambdas.send("reconcile", {})
     story = until(lambda: "closed" in (out := site.run("status", old.id).out) and out, every=0.5)
     assert story.count("handed over") == 2 and f"replaced by {report['replacement']}" in story
+    site.sandbox.lambdas.wait_idle()  # or the return to spot would launch a node into the next test
+    site.cloud.set_capacity("spot", True)
 
 
 def test_a_drill_that_cuts_pods_off_fails_and_follows_a_replacement_that_the_group_buys(site):
