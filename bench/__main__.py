@@ -1,71 +1,42 @@
-"""Run the benchmarks one after another and print one table."""
+"""Run the benchmarks, and write each one's table in the manual as it ends."""
 
-import pkgutil
-from collections.abc import Sequence
-from importlib import import_module
-from pathlib import Path
-from statistics import median
+import subprocess
+import sys
+import time
 from typing import Annotated
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
-from bench.rows import Row
-
-TOPICS = [
-    module.name
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if module.name != "rows" and not module.name.startswith("_")
-]
-
-
-def spread(samples: Sequence[float], unit: str) -> str:
-    if not samples:
-        return ""
-    middle = f"{median(samples):.4g} {unit}"
-    return middle if min(samples) == max(samples) else f"{middle} ({min(samples):.4g}-{max(samples):.4g})"
-
-
-def count(samples: Sequence[float], total: int, unit: str) -> str:
-    return f"{sum(samples):,.0f} of {total:,} {unit}" if samples else ""
-
-
-def cells(row: Row) -> list[str]:
-    ratio = f"{median(row.peer) / median(row.ours):.1f}x" if row.peer and median(row.ours) else ""
-    ours, peer = spread(row.ours, row.unit), spread(row.peer, row.unit)
-    if row.out_of:
-        ours, peer = count(row.ours, row.out_of[0], row.unit), count(row.peer, row.out_of[1], row.unit)
-        ratio = ""
-    verdict = {True: "yes", False: "NO", None: ""}[row.met]
-    return [
-        row.measure,
-        str(len(row.ours)),
-        ours,
-        f"{row.peer_name} {peer}".strip(),
-        ratio,
-        row.target,
-        verdict,
-    ]
+from bench._topics import ROOT, TOPICS, measure
 
 
 def main(
     topics: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(TOPICS)}.")] = None,
-    repeats: Annotated[int | None, typer.Option(min=1, help="By default 3, and 10 for requests.")] = None,
+    repeats: Annotated[int | None, typer.Option(min=1, help="By default, each topic's own.")] = None,
+    write: Annotated[
+        bool, typer.Option(help="Put the tables in the manual, and not only print them.")
+    ] = True,
 ) -> None:
     if unknown := set(topics or ()) - set(TOPICS):
         raise typer.BadParameter(f"no such benchmark: {', '.join(sorted(unknown))}")
-    columns = ("measure", "runs", "spotkeeper: median (range)", "peer", "ratio", "target", "met")
-    table = Table(*columns, box=box.MARKDOWN)
-    for topic in topics or TOPICS:
-        typer.echo(f"measuring {topic}", err=True)
-        module = import_module(f"bench.{topic}")
-        for row in module.run(repeats or getattr(module, "REPEATS", 3)):
-            table.add_row(*cells(row))
-    console = Console(markup=False)
-    console.width = console.width if console.is_terminal else 260
-    console.print(table)
+    if topics and len(topics) == 1:
+        measure(topics[0], repeats, write)
+        return
+    options = ["--write" if write else "--no-write", *([f"--repeats={repeats}"] if repeats else [])]
+    if failed := [topic for topic in topics or TOPICS if not _succeeds(topic, options)]:
+        sys.exit(f"These failed, and keep their earlier tables: {', '.join(failed)}")
 
 
-typer.run(main)
+def _succeeds(topic: str, options: list[str]) -> bool:
+    """In a process of its own, so that it inherits no other topic's memory, threads or crash."""
+    typer.echo(f"measuring {topic}", err=True)
+    began = time.monotonic()
+    with subprocess.Popen([sys.executable, "-m", "bench", topic, *options], cwd=ROOT) as child:
+        failed = child.wait()
+    typer.echo(f"{topic} {'failed after' if failed else 'took'} {time.monotonic() - began:.0f} s", err=True)
+    return not failed
+
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app.command()(main)
+app()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from bench.replay import GREEDY, MIX_COST, mix
+from bench.replay_headroom import GREEDY, MIX_COST, mix
 from spotkeeper.replay import groups, hindsight
 from spotkeeper.replay.keeper import spotkeeper
 from spotkeeper.replay.terms import Terms
