@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from spotkeeper.replay.trace import DAY, SAMPLE
+from spotkeeper.replay.trace import SAMPLE
+from spotkeeper.values import DAY
 
 UP, DOWN, GAP = 7200, 1800, 120
 MIX = ("m5.large", "m5a.large", "m5d.large", "m6a.large", "m6i.large", "m7i.large")

@@ -17,7 +17,7 @@ from soak.stage import Stage
 from spotkeeper.assess.api import cluster
 from spotkeeper.assess.model.report import Effect, Verdict
 from spotkeeper.assess.model.snapshot import Snapshot
-from spotkeeper.assess.model.terms import Given, Scope, Terms
+from spotkeeper.assess.model.terms import AssessmentTerms, Given, Scope
 from spotkeeper.assess.policy.assessment import assess
 
 AFTERMATH_SECONDS = 120
@@ -106,7 +106,7 @@ def _part_of(snapshot: Snapshot, site: str) -> Snapshot:
 def judge(scene: Scene, snapshot: Snapshot, histories: dict[str, History]) -> Judgement:
     """`assess` is told the boot, which has not happened yet, and measures the starts for itself."""
     workloads = [each for each in scene.workloads if each.kind is not Kind.DAEMON_SET]
-    terms = Terms(
+    terms = AssessmentTerms(
         boot=max(node.boots_at or 0 for node in scene.nodes),
         notice=scene.seconds,
         scope=Scope.NODE if len(scene.doomed) == 1 else Scope.ZONE,

@@ -13,9 +13,9 @@ from soak.judge import OURS, Judgement
 from soak.stage import Stage
 from spotkeeper.assess.model.report import Effect
 from spotkeeper.capacity.model.departures import Cause
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
+from spotkeeper.values import NOTICE_SECONDS
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.plane import ControlPlane
 from spotkeeper_sandbox.waiting import until

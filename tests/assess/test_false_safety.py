@@ -5,24 +5,25 @@ from dataclasses import replace
 import pytest
 
 from spotkeeper.assess.model.snapshot import Machine, Snapshot
-from spotkeeper.assess.model.terms import Terms
+from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy.assessment import assess
 from spotkeeper.assess.policy.hazards import ARCHITECTURE
 from spotkeeper.assess.policy.profiles import MOST_LINKED
-from spotkeeper.assess.policy.scenes import OS, ZONE
+from spotkeeper.assess.policy.scenes import OS
 from spotkeeper.kube.model.pods import HASH_LABEL, Owner, Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints, Node, TopologyRule
 from spotkeeper.kube.model.selectors import Requirement, Selector
 from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
+from spotkeeper.names import ZONE_LABEL
 from spotkeeper.values import Market
 
 NOW = 1_800_000_000
-QUICK, SLOW = Terms(boot=60), Terms(boot=150)
+QUICK, SLOW = AssessmentTerms(boot=60), AssessmentTerms(boot=150)
 
 
 def node(name, pods=110, labels=None):
     market = "spot" if name.startswith("spot") else "normal"
-    own = {HOSTNAME: name, ZONE: "a", OS: "linux", ARCHITECTURE: "amd64", "lifecycle": market}
+    own = {HOSTNAME: name, ZONE_LABEL: "a", OS: "linux", ARCHITECTURE: "amd64", "lifecycle": market}
     return Node(name, own | (labels or {}), {"pods": 1000 * pods, "cpu": 4000})
 
 
@@ -72,7 +73,7 @@ def test_room_counts_only_where_the_pods_that_stay_on_a_node_allow():
         pod("noisy", "spare", kind="DaemonSet", anti_affinity=rule(app="shunned")),
         pod("free"),
         pod("near", affinity=rule(app="agent")),
-        pod("same-zone", affinity=rule(ZONE, app="agent")),
+        pod("same-zone", affinity=rule(ZONE_LABEL, app="agent")),
         pod("far", anti_affinity=rule(app="noisy")),
         pod("shunned"),
         pod("lonely", affinity=rule(app="gone")),
@@ -121,13 +122,13 @@ def test_a_pending_pod_may_take_the_replacement_if_it_fits_and_has_no_room_now(c
 
 
 def test_a_boot_that_only_a_spread_makes_it_wait_for_is_among_its_guesses():
-    spread = (replace(rule(ZONE, app="web", **{HASH_LABEL: "1"})[0], max_skew=1),)
-    nodes = [node("spot"), node("spare", labels={ZONE: "b"})]
+    spread = (replace(rule(ZONE_LABEL, app="web", **{HASH_LABEL: "1"})[0], max_skew=1),)
+    nodes = [node("spot"), node("spare", labels={ZONE_LABEL: "b"})]
     pods = [pod("web", on, spreads=spread) for on in ("spot", "spare")]
     snapshot = snapshot_of(nodes, pods)
     snapshot = replace(snapshot, controllers={"web": replace(snapshot.controllers["web"], replicas=2)})
 
-    [web] = assess(snapshot, Terms()).workloads
+    [web] = assess(snapshot, AssessmentTerms()).workloads
 
     assert (web.verdict, web.guesses) == ("safe", ("a boot of 70 s",)) and "replacement" in web.reason
 
@@ -168,7 +169,7 @@ def test_a_slow_windows_node_is_no_outlier_among_linux_nodes():
     nodes = [node("spot1"), node("spot2"), node("spot", labels={OS: "windows"})]
     ready_at = {"spot1": 10, "spot2": 10, "spot": 300}
 
-    assert assess(snapshot_of(nodes, [], ready_at=ready_at), Terms()).boot.seconds == 55 + 300
+    assert assess(snapshot_of(nodes, [], ready_at=ready_at), AssessmentTerms()).boot.seconds == 55 + 300
 
 
 def test_a_control_plane_node_may_be_spot_and_fargate_may_not():
@@ -178,6 +179,6 @@ def test_a_control_plane_node_may_be_spot_and_fargate_may_not():
     def spot_nodes(terms, **more):
         return assess(snapshot_of([master, fargate], [], **more), terms).spot_nodes
 
-    assert spot_nodes(Terms()) == 0
-    assert spot_nodes(Terms(), machines={"master": Machine(Market.SPOT)}) == 1
-    assert spot_nodes(Terms(all_spot=True)) == 1
+    assert spot_nodes(AssessmentTerms()) == 0
+    assert spot_nodes(AssessmentTerms(), machines={"master": Machine(Market.SPOT)}) == 1
+    assert spot_nodes(AssessmentTerms(all_spot=True)) == 1

@@ -8,19 +8,19 @@ import pytest
 from spotkeeper.assess.api.workers import side_by_side
 from spotkeeper.assess.model.report import Verdict
 from spotkeeper.assess.model.snapshot import Snapshot
-from spotkeeper.assess.model.terms import Scope, Terms
+from spotkeeper.assess.model.terms import AssessmentTerms, Scope
 from spotkeeper.assess.policy import play
 from spotkeeper.assess.policy.allotment import Allotment, Supply
 from spotkeeper.assess.policy.assessment import assess
 from spotkeeper.assess.policy.cases import Case
 from spotkeeper.assess.policy.profiles import groups_of, profiles_of
-from spotkeeper.assess.policy.scenes import INSTANCE_TYPE, ZONE, scenes_of
+from spotkeeper.assess.policy.scenes import scenes_of
 from spotkeeper.kube.model.networks import Service
 from spotkeeper.kube.model.pods import HASH_LABEL, Owner, Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints, Node, TopologyRule
 from spotkeeper.kube.model.selectors import Index, Selector
 from spotkeeper.kube.model.workloads import Budget, Deployment, Namespace, ReplicaSet
-from spotkeeper.names import NODE_POOL_LABEL
+from spotkeeper.names import INSTANCE_TYPE_LABEL, NODE_POOL_LABEL, ZONE_LABEL
 
 NOW = 1_800_000_000
 SEEDS = range(6)
@@ -36,7 +36,11 @@ def drawn(seed, workloads=30):
             [
                 *[{}] * 4,
                 {"anti_affinity": (TopologyRule(selector, HOSTNAME, ("ns",)),)},
-                {"spreads": (TopologyRule(selector, dice.choice([ZONE, HOSTNAME]), ("ns",), max_skew=1),)},
+                {
+                    "spreads": (
+                        TopologyRule(selector, dice.choice([ZONE_LABEL, HOSTNAME]), ("ns",), max_skew=1),
+                    )
+                },
             ]
         )
         owner = Owner("StatefulSet", name, name) if stateful else Owner("ReplicaSet", f"{name}-1", name)
@@ -63,18 +67,18 @@ def drawn(seed, workloads=30):
         pods += [
             replace(like, name=f"{name}-{n}", uid=f"{name}-{n}", node=node) for n, node in enumerate(homes)
         ]
-    shared = {INSTANCE_TYPE: "m6i.large"} | ({NODE_POOL_LABEL: "default"} if seed % 4 == 0 else {})
+    shared = {INSTANCE_TYPE_LABEL: "m6i.large"} | ({NODE_POOL_LABEL: "default"} if seed % 4 == 0 else {})
     nodes = {
         name: Node(
             name,
-            {HOSTNAME: name, ZONE: "abc"[n % 3], **shared},
+            {HOSTNAME: name, ZONE_LABEL: "abc"[n % 3], **shared},
             {"pods": 1000 * (sum(pod.node == name for pod in pods) + dice.choice([0, 0, 1, 2]))},
         )
         for n, name in enumerate(names)
     }
     around = {"ns": Namespace(Index(services), Index(budgets))}
     snapshot = Snapshot(NOW, nodes, pods, controllers=controllers, deployments=deployments, namespaces=around)
-    return snapshot, Terms(boot=dice.choice([70, 100, 150]))
+    return snapshot, AssessmentTerms(boot=dice.choice([70, 100, 150]))
 
 
 def played(snapshot, terms):
@@ -109,10 +113,10 @@ def test_the_forecast_is_the_worst_of_playing_every_case_by_itself(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_workload_that_is_told_to_get_headroom_is_safe_with_spare_nodes(seed):
-    snapshot, terms = drawn(seed)[0], Terms(boot=150)
+    snapshot, terms = drawn(seed)[0], AssessmentTerms(boot=150)
     advised = {each.name for each in assess(snapshot, terms).workloads if each.fix == "set headroom=1"}
     spare = {
-        zone: Node(zone, {HOSTNAME: zone, ZONE: zone, "lifecycle": "OnDemand"}, {"pods": 110_000})
+        zone: Node(zone, {HOSTNAME: zone, ZONE_LABEL: zone, "lifecycle": "OnDemand"}, {"pods": 110_000})
         for zone in "abc"
     }
 

@@ -5,12 +5,12 @@ from collections import Counter
 import pytest
 
 from spotkeeper.headroom import manifest
-from spotkeeper.headroom.model import TYPE, ZONE, Layout, Need, Offering, Placeholder, Target
+from spotkeeper.headroom.model import Layout, Need, Placeholder, Target, spot_offering
 from spotkeeper.headroom.policy import targets
 from spotkeeper.headroom.policy.sizing import plan
 from spotkeeper.kube.model.scheduling import Constraints, Node
 from spotkeeper.kube.model.selectors import Selector
-from spotkeeper.names import HEADROOM
+from spotkeeper.names import HEADROOM, INSTANCE_TYPE_LABEL, ZONE_LABEL
 from tests.headroom.test_sizing import Estate
 
 GIB, GPU = 2**30 * 1000, "nvidia.com/gpu"
@@ -61,7 +61,7 @@ class Cluster(Estate):
         ]
         if not roomy:
             return False
-        node = min(roomy, key=lambda name: Offering.of(self.nodes[name]) == shape.away)
+        node = min(roomy, key=lambda name: spot_offering(self.nodes[name]) == shape.away)
         amounts = dict(wants.requests) | {"pods": dict(shape.requests)["pods"]}
         self.held.append(
             Placeholder(f"p{next(self.numbers)}", manifest.name_of(shape), "pool", node, amounts)
@@ -77,7 +77,7 @@ class Karpenter(Cluster):
         sizes = [machine(cores, 4 * cores, 234) for cores in (2, 4, 8, 16, 32, 48, 64, 96)]
         fitting = (each for each in sizes if all(each[key] >= asked[key] for key in ("cpu", "memory")))
         room = next(fitting, sizes[-1])
-        self.add(room=room, zone="c", **{TYPE: f"m{room['cpu']}"})
+        self.add(room=room, zone="c", **{INSTANCE_TYPE_LABEL: f"m{room['cpu']}"})
 
 
 G5 = machine(8, 32, gpus=1)
@@ -121,7 +121,9 @@ def test_the_nodes_that_karpenter_buys_for_a_number_do_not_raise_that_number():
 def test_one_node_of_headroom_in_a_pool_of_c_m_and_r_is_about_one_node():
     cluster = Cluster(1, machine(4, 16))
     for gib, name in ((8, "c"), (16, "m"), (32, "r")):
-        cluster.add(*[pod({"cpu": "900m", "memory": "1Gi"})] * 4, room=machine(4, gib), **{TYPE: name})
+        cluster.add(
+            *[pod({"cpu": "900m", "memory": "1Gi"})] * 4, room=machine(4, gib), **{INSTANCE_TYPE_LABEL: name}
+        )
     found = cluster.run(5)
     assert len(cluster.nodes) - 3 <= 2, f"and it says that it {found}"
 
@@ -136,7 +138,7 @@ def test_one_small_pod_that_selects_its_zone_does_not_double_a_group():
         cluster.run(60)
         return len(cluster.nodes) - 12
 
-    assert spare(pod({"cpu": "10m"}, nodeSelector={ZONE: "a"})) <= spare() + 1
+    assert spare(pod({"cpu": "10m"}, nodeSelector={ZONE_LABEL: "a"})) <= spare() + 1
 
 
 def test_a_number_of_nodes_is_reshaped_for_gpu_pods_that_come_later():

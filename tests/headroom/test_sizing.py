@@ -7,11 +7,11 @@ from itertools import count
 import pytest
 
 from spotkeeper.headroom.manifest import name_of
-from spotkeeper.headroom.model import TYPE, ZONE, Layout, Load, Need, Offering, Placeholder, Target
+from spotkeeper.headroom.model import Layout, Load, Need, Placeholder, Target, spot_offering
 from spotkeeper.headroom.policy.sizing import plan
 from spotkeeper.kube.model.scheduling import Constraints, Node
 from spotkeeper.kube.model.selectors import Selector
-from spotkeeper.names import CAPACITY_TYPE_LABEL, DRAINING
+from spotkeeper.names import CAPACITY_TYPE_LABEL, DRAINING, INSTANCE_TYPE_LABEL, ZONE_LABEL
 
 ROOM = {"cpu": 4000, "memory": 16_000, "pods": 28_000}
 
@@ -27,9 +27,13 @@ class Estate:
 
     def add(self, *needs, zone=None, room=ROOM, **labels):
         """By default as a group does: in the emptiest zone."""
-        counts = Counter(node.labels[ZONE] for node in self.nodes.values())
+        counts = Counter(node.labels[ZONE_LABEL] for node in self.nodes.values())
         name = f"n{next(self.numbers):03}"
-        labels = {ZONE: zone or min(self.zones, key=counts.__getitem__), TYPE: "m", **labels}
+        labels = {
+            ZONE_LABEL: zone or min(self.zones, key=counts.__getitem__),
+            INSTANCE_TYPE_LABEL: "m",
+            **labels,
+        }
         self.nodes[name], self.loads[name] = Node(name, labels, room), Load(Counter(needs))
         return name
 
@@ -58,14 +62,14 @@ class Estate:
     def _schedule(self, shape):
         asked = dict(shape.requests) | {"pods": 1000}
         roomy = [name for name in self.nodes if all(self.free(name)[key] >= asked[key] for key in asked)]
-        away = [name for name in roomy if Offering.of(self.nodes[name]) != shape.away]
+        away = [name for name in roomy if spot_offering(self.nodes[name]) != shape.away]
         node = self.draw.choice(away or roomy) if roomy else self.add()
         name = f"p{next(self.numbers)}"
         self.held.append(Placeholder(name, name_of(shape), "pool", node, dict(shape.requests)))
 
     def homeless(self, zone):
         """The zone's pods that fit nowhere else, the largest first, with every placeholder preempted."""
-        lost = [name for name, node in self.nodes.items() if node.labels[ZONE] == zone]
+        lost = [name for name, node in self.nodes.items() if node.labels[ZONE_LABEL] == zone]
         free = [self.free(name, of=()) for name in self.nodes if name not in lost]
         pods = sorted(
             (n for name in lost for n in self.loads[name].needs.elements()), key=lambda n: -n.amounts["cpu"]

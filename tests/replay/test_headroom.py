@@ -7,14 +7,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from spotkeeper.capacity.model.headroom import Offering
 from spotkeeper.capacity.model.ratio import most_moves
 from spotkeeper.replay.keeper import Keeper
 from spotkeeper.replay.terms import Terms
 from spotkeeper.replay.trace import Steps, Trace
 from spotkeeper.replay.world import World
 from spotkeeper.settings import Placement
-from spotkeeper.values import Market
+from spotkeeper.values import Market, Offering
 
 PLENTY, SAMPLES, RESTING, WATCHED = 60, 8, 3 * 3600, 3600
 

@@ -6,8 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotkeeper.capacity.model.headroom import Offering
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.capacity.model.ratio import most_moves
 from spotkeeper.capacity.model.state import Backoff, PoolState
 from spotkeeper.capacity.policy import backoff
@@ -16,7 +14,7 @@ from spotkeeper.replay.keeper import Keeper, spotkeeper
 from spotkeeper.replay.terms import REACTION, Terms
 from spotkeeper.replay.trace import Steps, Trace
 from spotkeeper.replay.world import World
-from spotkeeper.values import Market
+from spotkeeper.values import NOTICE_SECONDS, Market, Offering
 
 
 def trace(*zones, gap=600):

@@ -3,9 +3,10 @@
 import random
 
 from spotkeeper.capacity.model.departures import Cause, Departure
-from spotkeeper.history.model import DAY, Day, Sample, Usage
+from spotkeeper.history.model import Day, Sample, Usage
 from spotkeeper.history.policy import day_of, entry_of
 from spotkeeper.losses import Loss, Losses
+from spotkeeper.values import DAY
 
 TODAY = 20_822  # 2027-01-04
 NOW = TODAY * DAY + DAY / 2

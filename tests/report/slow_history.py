@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from spotkeeper.history.archive import Archive
-from spotkeeper.history.model import DAY, HOUR, Day
+from spotkeeper.history.model import Day
 from spotkeeper.history.policy import entry_of
 from spotkeeper.jobs.history import keep_history
 from spotkeeper.report.policy.period import period_of
 from spotkeeper.report.run import read_report
+from spotkeeper.values import DAY, HOUR
 from spotkeeper_sandbox.cloud.calls import AwsError
 from tests.capacity.slow_fallback_group import lose
 from tests.capacity.slow_twin import add_pair

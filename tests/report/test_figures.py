@@ -10,13 +10,14 @@ from rich.cells import cell_len
 
 from spotkeeper.capacity.model.departures import Cause
 from spotkeeper.cli.report_text import lines
-from spotkeeper.history.model import DAY, SAMPLE_SECONDS, Day, Sample, Usage
+from spotkeeper.history.model import SAMPLE_SECONDS, Day, Sample, Usage
 from spotkeeper.history.policy import day_of
 from spotkeeper.report.model import Period
 from spotkeeper.report.page import page
 from spotkeeper.report.plots import plots
 from spotkeeper.report.policy.summary import report_of
 from spotkeeper.report.tables import headlines, tables
+from spotkeeper.values import DAY
 from tests.core.files import ROOT
 from tests.report.histories import EKS_NAME, HOUR_ON_SPOT, TODAY, departure, drawn_days, outage, whole_day
 

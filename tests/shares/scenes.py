@@ -3,9 +3,9 @@
 from collections import Counter
 
 from spotkeeper.kube.model.markets import capacity_labels
+from spotkeeper.kube.model.scheduling import PREFERRED
 from spotkeeper.shares.api.webhook import WEBHOOK
 from spotkeeper.shares.model.shares import MIN_ON_DEMAND, SIDE_LABEL, SPOT_PERCENT
-from spotkeeper.shares.policy.admission import PREFERRED
 from spotkeeper.values import Market
 from spotkeeper_sandbox.cluster import objects
 from spotkeeper_sandbox.waiting import until

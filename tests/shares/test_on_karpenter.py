@@ -11,9 +11,8 @@ import pytest
 from spotkeeper.drain.api import pods
 from spotkeeper.kube.model.markets import KARPENTER_MARKET, PINNED
 from spotkeeper.kube.model.pods import RELEASED, Pod
-from spotkeeper.kube.model.scheduling import Node
+from spotkeeper.kube.model.scheduling import PREFERRED, Node
 from spotkeeper.shares import store
-from spotkeeper.shares.policy.admission import PREFERRED
 from spotkeeper.shares.policy.moves import FIRST_WAIT
 from spotkeeper_sandbox.cluster import objects
 from spotkeeper_sandbox.cluster.meter import Meter

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from spotkeeper.kube.model.scheduling import PREFERRED
+from spotkeeper.names import DELETION_COST
 from spotkeeper.shares import store
 from spotkeeper.shares.api.counts import MOST_RANKED
 from spotkeeper.shares.api.webhook import webhook_manifest
-from spotkeeper.shares.model.shares import DELETION_COST, Counts, MoveRecord, Round
-from spotkeeper.shares.policy.admission import PREFERRED
+from spotkeeper.shares.model.shares import Counts, MoveRecord, Round
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cluster import objects
 from spotkeeper_sandbox.waiting import until

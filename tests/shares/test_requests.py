@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from spotkeeper.aws.secrets import read_secret
 from spotkeeper.aws.session import Aws, AwsError
 from spotkeeper.errors import BadReview
+from spotkeeper.kube.model.scheduling import PREFERRED
 from spotkeeper.shares.api.webhook import webhook_path
 from spotkeeper.shares.model.shares import Slot
-from spotkeeper.shares.policy.admission import MOST_BYTES, PREFERRED, read_request
+from spotkeeper.shares.policy.admission import MOST_BYTES, read_request
 from spotkeeper.shares.policy.steering import patch_for
 from spotkeeper.values import Market
 from spotkeeper_sandbox.cluster import objects

@@ -5,15 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spotkeeper.kube.model.markets import market_of
-from spotkeeper.shares.model.shares import (
-    DELETION_COST,
-    MIN_ON_DEMAND,
-    SPOT_PERCENT,
-    BadShare,
-    Counts,
-    Declared,
-    MoveRecord,
-)
+from spotkeeper.names import DELETION_COST
+from spotkeeper.shares.model.shares import MIN_ON_DEMAND, SPOT_PERCENT, BadShare, Counts, Declared, MoveRecord
 from spotkeeper.shares.policy.moves import LONGEST_WAIT, next_move
 from spotkeeper.shares.policy.slots import (
     cost_of,

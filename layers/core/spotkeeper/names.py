@@ -22,10 +22,16 @@ CAPACITY_TYPE_LABEL = PREFIX + "capacity-type"  # always an annotation too
 INSTANCE_ID_LABEL = "alpha.eksctl.io/instance-id"
 INSTANCE_ID_ANNOTATION = PREFIX + "instance-id"  # where the providerID does not say
 NODE_POOL_LABEL = "karpenter.sh/nodepool"
+NODE_GROUP_LABEL = "eks.amazonaws.com/nodegroup"
+INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 DRAINING = PREFIX + "draining"  # both a label, to select by, and the key of our taint
 REQUEST_ANNOTATION = PREFIX + "drain-order"
 PROGRESS_ANNOTATION = PREFIX + "drain-progress"
 DEFERRAL_ANNOTATION = PREFIX + "deferral"
+
+# On pods: a ReplicaSet that shrinks removes those with the lowest first.
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 # On our own Evictions, about which the guard is not asked.
 OWN_EVICTION_ANNOTATION = PREFIX + "own-eviction"

@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 Json = dict[str, Any]
 T = TypeVar("T")
+
+NOTICE_SECONDS = 120  # from EC2's warning until it takes a spot instance
+HOUR, DAY = 3600, 86_400
+HOURS_A_MONTH = 730  # as AWS's price lists count them
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
@@ -83,3 +87,10 @@ class Market(StrEnum):
     @property
     def other(self) -> "Market":
         return Market.ON_DEMAND if self is Market.SPOT else Market.SPOT
+
+
+class Offering(NamedTuple):
+    """One instance type in one zone. EC2 takes its spot instances back together."""
+
+    instance_type: str
+    zone: str

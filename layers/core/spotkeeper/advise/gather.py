@@ -20,9 +20,8 @@ from spotkeeper.advise.mix import Mix, recommend
 from spotkeeper.advise.ranking import rank
 from spotkeeper.advise.sources import Source, load
 from spotkeeper.advise.specs import Spec, guessed
-from spotkeeper.aws.prices import DAY
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.values import printable, some
+from spotkeeper.values import DAY, printable, some
 
 if TYPE_CHECKING:
     from spotkeeper.advise.live import Live

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from spotkeeper.advise.specs import Spec
-from spotkeeper.aws.prices import DAY
+from spotkeeper.values import DAY
 
 SPARKS = "▁▂▃▄▅▆▇█"
 SPARK_WIDTH = 10

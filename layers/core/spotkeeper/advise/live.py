@@ -13,13 +13,13 @@ from platformdirs import user_cache_path
 from spotkeeper.advise import readers
 from spotkeeper.advise.advice import RatedGroup
 from spotkeeper.advise.specs import Spec, described
-from spotkeeper.aws.prices import DAY, on_demand_prices, spot_history
+from spotkeeper.aws.prices import on_demand_prices, spot_history
 from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.model.groups import usable_options, usable_zones
 from spotkeeper.capacity.providers import groups
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.settings import read_settings
-from spotkeeper.values import Json, batches
+from spotkeeper.values import DAY, Json, batches
 
 T = TypeVar("T")
 READERS = 8

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from spotkeeper.assess.api import cluster, machines, workers
-from spotkeeper.assess.model.report import Report
+from spotkeeper.assess.model.report import Assessment
 from spotkeeper.assess.model.snapshot import Machine, Snapshot
-from spotkeeper.assess.model.terms import Terms
+from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy import assessment
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api
@@ -26,12 +26,12 @@ MANY_PODS = 5000  # from which a second process pays
 
 def assess(
     api: Api,
-    terms: Terms,
+    terms: AssessmentTerms,
     log_in: LogIn | None = None,
     settings: Mapping[str, Settings] | None = None,
     *,
     may_fork: bool = False,
-) -> Report:
+) -> Assessment:
     """`settings` are those of each instance's pool."""
     gc.disable()  # a snapshot has no cycles, and walking a large one as it grows takes seconds
     try:

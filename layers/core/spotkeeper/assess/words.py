@@ -2,8 +2,7 @@
 
 from spotkeeper.assess.model.report import Recommendation, WorkloadReport
 from spotkeeper.assess.model.terms import Scope
-from spotkeeper.capacity.policy.blocked import HOURS_A_MONTH
-from spotkeeper.values import count
+from spotkeeper.values import HOURS_A_MONTH, count
 
 
 def guesses(workload: WorkloadReport) -> str:

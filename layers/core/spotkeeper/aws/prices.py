@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING
 
 from cachetools import TTLCache, cached
 
-from spotkeeper.values import Json
+from spotkeeper.values import DAY, Json
 
 if TYPE_CHECKING:  # a saved Price List is parsed without loading botocore
     from spotkeeper.aws.session import Aws
 
-DAY = 86_400
 # The Price List is served from a few regions only, and covers its whole partition from each.
 PRICE_LIST_REGIONS = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-south-1"}
 # It also holds each type with licences, on dedicated hosts, as reservations and as capacity blocks.

@@ -17,7 +17,7 @@ import urllib3
 from spotkeeper.aws.secrets import read_secret
 from spotkeeper.aws.session import Aws
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.values import Json
+from spotkeeper.values import Json, printable
 
 SECTION_CHARACTERS = 3000  # Slack refuses a longer one
 MOST_PACKED, PACKED_CHARACTERS = 25, 10_000  # a post takes 50 blocks, and a message has one or two
@@ -35,7 +35,7 @@ class Message:
 
 def inert(text: str) -> str:
     """One line that fits a section. A zero-width space breaks whatever could be a mention or a link."""
-    line = "".join(char if char.isprintable() else " " for char in text)
+    line = printable(text)
     escaped = html.escape(_LIVE.sub("\u200b", line), quote=False)
     if len(units := escaped.encode("utf-16-le")) <= 2 * SECTION_CHARACTERS:
         return escaped

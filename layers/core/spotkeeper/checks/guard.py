@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from spotkeeper.checks.access import connect_again
 from spotkeeper.checks.findings import Cover, Finding, digest, failure, fine, warning
-from spotkeeper.drain.policy.deferrals import NODE_GROUP_LABEL
 from spotkeeper.guard.registration import NAME, REGISTRATION
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.markets import market_of
 from spotkeeper.kube.nodes import name_of
-from spotkeeper.names import NODE_POOL_LABEL
+from spotkeeper.names import NODE_GROUP_LABEL, NODE_POOL_LABEL
 from spotkeeper.values import Json, Market, some
 
 _AUTO_MODE = ("eks.amazonaws.com/compute-type", "auto")

@@ -19,6 +19,7 @@ from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.markets import capacity_labels
 from spotkeeper.kube.model.scheduling import Node
+from spotkeeper.names import NODE_GROUP_LABEL
 from spotkeeper.nodes import inventory
 from spotkeeper.values import Json, Market, some
 
@@ -61,7 +62,7 @@ def check_pods(api: Api, pool: Pool, other: Group, lacking: set[str]) -> Iterato
     for raw in own:
         node = Node.parse(raw)
         place = {key: value for key, value in node.labels.items() if key.startswith(_OF_A_NODE)}
-        named = {"eks.amazonaws.com/nodegroup": other.nodegroup} if other.eks_managed else {}
+        named = {NODE_GROUP_LABEL: other.nodegroup} if other.eks_managed else {}
         shared = {key: value for key, value in node.labels.items() if key not in lacking}
         like = real or replace(node, labels=shared, taints=())
         like = replace(like, labels={**like.labels, **place, **named})

@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.checks.findings import Finding, Level, failure, fine, warning
 from spotkeeper.drain.api.cache import APPS, CORE
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.pods import HASH_LABEL, Pod
 from spotkeeper.shares.model.shares import SPOT_PERCENT
 from spotkeeper.shares.policy.declarations import mistakes
-from spotkeeper.values import Json, some
+from spotkeeper.values import NOTICE_SECONDS, Json, some
 
 _HANDLERS = ("node-termination-handler", "spot-termination-notice-handler", "spot-termination-handler")
 _TOOLING = ("cluster-autoscaler", "karpenter", "coredns", "aws-load-balancer-controller", "metrics-server")

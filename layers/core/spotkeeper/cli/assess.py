@@ -60,7 +60,7 @@ def assess(
     from pydantic_core import to_json
 
     from spotkeeper.assess import run
-    from spotkeeper.assess.model.terms import Scope, Terms
+    from spotkeeper.assess.model.terms import AssessmentTerms, Scope
     from spotkeeper.cli import assessments
     from spotkeeper.kube.kubeconfig import from_file
 
@@ -69,7 +69,7 @@ def assess(
 
         return Aws.if_configured(region, profile)
 
-    terms = Terms(
+    terms = AssessmentTerms(
         boot=None if boot is None else _seconds(boot, "--boot"),
         start=_given(start or [], "--start"),
         stop=_given(stop or [], "--stop"),

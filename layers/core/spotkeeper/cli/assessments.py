@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from spotkeeper.assess import words
-from spotkeeper.assess.model.report import Effect, Forecast, Report, Source, Verdict, WorkloadReport
+from spotkeeper.assess.model.report import Assessment, Effect, Forecast, TimingSource, Verdict, WorkloadReport
 from spotkeeper.assess.model.terms import Scope
 from spotkeeper.cli.terminal import printable
 from spotkeeper.values import count
@@ -17,17 +17,17 @@ NARROWEST, WIDEST = 40, 110
 _LOSSES = {Scope.NODE: "worst node", Scope.ZONE: "type and zone"}
 _COLOURS = {Verdict.OUTAGE: "red", Verdict.DEGRADED: "yellow", Verdict.UNKNOWN: "blue", Verdict.SAFE: "green"}
 _BOOTS = {
-    Source.GIVEN: "as given",
-    Source.MEASURED: "as measured",
-    Source.GUESSED: "which is a guess: give --boot, or AWS credentials to measure it",
+    TimingSource.GIVEN: "as given",
+    TimingSource.MEASURED: "as measured",
+    TimingSource.GUESSED: "which is a guess: give --boot, or AWS credentials to measure it",
 }
 
 
-def show(report: Report, everything: bool) -> None:
+def show(report: Assessment, everything: bool) -> None:
     typer.echo("\n".join([*_workloads(report, everything), *_summary(report)]))
 
 
-def objections(report: Report) -> list[str]:
+def objections(report: Assessment) -> list[str]:
     """Why an outage cannot be ruled out."""
     outages, doubtful = len(report.having(Verdict.OUTAGE)), len(report.doubtful)
     found = (
@@ -38,7 +38,7 @@ def objections(report: Report) -> list[str]:
     return [words for applies, words in found if applies]
 
 
-def _workloads(report: Report, everything: bool) -> Iterator[str]:
+def _workloads(report: Assessment, everything: bool) -> Iterator[str]:
     at_risk = [w for w in report.workloads if any(w.forecast(s).verdict is not Verdict.SAFE for s in Scope)]
     shown = report.workloads if everything else at_risk[:MOST_SHOWN]
     for each in shown:
@@ -54,9 +54,7 @@ def _workloads(report: Report, everything: bool) -> Iterator[str]:
 
 
 def _workload(workload: WorkloadReport, scope: Scope) -> Iterator[str]:
-    start = (
-        f"{workload.start.seconds:g} s{'' if workload.start.source is not Source.GUESSED else ' (a guess)'}"
-    )
+    start = f"{workload.start.seconds:g} s" + " (a guess)" * (workload.start.source is TimingSource.GUESSED)
     title = f"{workload.namespace}/{workload.name}"
     yield from (typer.style(line, bold=True) for line in _wrapped(title, "", 2))
     yield from _wrapped(f"{workload.kind}, {workload.serving} serving, starts in {start}", "  ", 2)
@@ -86,7 +84,7 @@ def _effect(effect: Effect, width: int = 0) -> str:
     return typer.style(str(effect).ljust(width - 1) + " " * bool(width), fg=_COLOURS[effect.verdict])
 
 
-def _summary(report: Report) -> Iterator[str]:
+def _summary(report: Assessment) -> Iterator[str]:
     nodes = (
         f"{report.spot_nodes} of {count(report.nodes, 'node')} count{'s' * (report.spot_nodes == 1)} as spot"
     )

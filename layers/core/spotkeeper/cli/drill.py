@@ -37,12 +37,12 @@ def drill(
         raise typer.BadParameter("--linger needs --real")
 
     from spotkeeper.aws import fis
-    from spotkeeper.capacity.model.notices import NOTICE_SECONDS
     from spotkeeper.cli import tables, views
     from spotkeeper.names import familiar
     from spotkeeper.operate.drill import choice, run, sources
     from spotkeeper.operate.login import Login
     from spotkeeper.operate.stack import find_stack
+    from spotkeeper.values import NOTICE_SECONDS
 
     deployed, screen = find_stack(Login(region, profile, kubeconfig, context), stack), views.Screen(output)
     seconds = notice or NOTICE_SECONDS

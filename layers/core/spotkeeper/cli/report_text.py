@@ -37,7 +37,7 @@ def _prose(text: str, lead: str = "") -> list[str]:
     return wrap(printable(text), WIDTH, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False)
 
 
-def _rows(table: tables.Table) -> Iterator[str]:
+def _rows(table: tables.TextTable) -> Iterator[str]:
     first, *headings = (each.upper() for each in table.headings)
     widths = [
         max(map(len, column)) for column in zip(headings, *(row.cells for row in table.rows), strict=True)

@@ -7,8 +7,7 @@ from itertools import groupby
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
-from spotkeeper.capacity.policy.blocked import HOURS_A_MONTH, BlockedMove
+from spotkeeper.capacity.policy.blocked import BlockedMove
 from spotkeeper.capacity.policy.status import Reason
 from spotkeeper.checks.findings import Finding, Level
 from spotkeeper.cli.tables import Columns, text
@@ -22,7 +21,7 @@ from spotkeeper.operate.drill.report import DrillReport
 from spotkeeper.operate.enrolment import Edit
 from spotkeeper.operate.overview import OpenWork, Overview, PoolStatus, Story, WorkloadStatus
 from spotkeeper.operate.timeline import Moment, clock_time
-from spotkeeper.values import Json, Value, count
+from spotkeeper.values import HOURS_A_MONTH, NOTICE_SECONDS, Json, Value, count
 
 PIPE_WIDTH = 400  # so that a line in a file or a pipe can be searched for whole
 LATEST = 5  # of an observed pool's notices

@@ -2,15 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AliasPath, ConfigDict, Field, StringConstraints
-from pydantic.alias_generators import to_camel
+from pydantic import AliasPath, Field, StringConstraints
 
-from spotkeeper.kube.model.reviews import read_review
+from spotkeeper.kube.model.reviews import Wire, answer, read_review
 from spotkeeper.names import OWN_EVICTION_ANNOTATION
-from spotkeeper.values import Json, Parsed
+from spotkeeper.values import Json
 
 MOST_BYTES = 2**20  # a review takes about 1 KB, and a user's groups some more
-API_VERSION: Literal["admission.k8s.io/v1"] = "admission.k8s.io/v1"
 
 # They become part of a path.
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
@@ -20,11 +18,7 @@ def _option(*path: str) -> AliasPath:
     return AliasPath("object", "deleteOptions", *path)
 
 
-class _Wire(Parsed):
-    model_config = ConfigDict(alias_generator=to_camel, strict=True)
-
-
-class Eviction(_Wire):
+class Eviction(Wire):
     uid: Annotated[str, StringConstraints(max_length=128)]
     namespace: Name
     name: Name
@@ -42,7 +36,7 @@ class Eviction(_Wire):
         return self.dry_run or bool(self.dry_run_stages) or OWN_EVICTION_ANNOTATION in self.annotations
 
 
-class _Review(_Wire):
+class _Review(Wire):
     api_version: Literal["admission.k8s.io/v1"]
     kind: Literal["AdmissionReview"]
     request: Eviction
@@ -53,18 +47,10 @@ def read_eviction(body: str | bytes) -> Eviction:
 
 
 def allow(eviction: Eviction, warning: str | None = None) -> Json:
-    return _review(eviction, allowed=True, **({"warnings": [warning]} if warning else {}))
+    return answer(eviction.uid, allowed=True, **({"warnings": [warning]} if warning else {}))
 
 
 def put_off(eviction: Eviction, why: str) -> Json:
     """As a budget refuses. With a Retry-After, each refusal would tie up one of the drainer's workers."""
     status = {"code": 429, "reason": "TooManyRequests", "message": why}
-    return _review(eviction, allowed=False, status=status)
-
-
-def _review(eviction: Eviction, **response: object) -> Json:
-    return {
-        "apiVersion": API_VERSION,
-        "kind": "AdmissionReview",
-        "response": {"uid": eviction.uid, **response},
-    }
+    return answer(eviction.uid, allowed=False, status=status)

@@ -9,9 +9,8 @@ from spotkeeper.guard.model import Eviction
 from spotkeeper.kube.model.objects import moment
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import Node
-from spotkeeper.values import Json, Market
+from spotkeeper.values import NOTICE_SECONDS, Json, Market
 
-NOTICE_SECONDS = 120
 HEARING_SECONDS = 10  # from a notice until its drainer closes the node
 RETRIED_SECONDS = 3  # an eviction that comes later than the first ones shows a drainer that persists
 SILENT_SECONDS = 15  # with no drain at work, after which evictions pass

@@ -13,12 +13,11 @@ from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import Node
 from spotkeeper.kube.nodes import NODES, unless_deleted
-from spotkeeper.names import CAPACITY_TYPE_LABEL, HEADROOM
+from spotkeeper.names import CAPACITY_TYPE_LABEL, DELETION_COST, HEADROOM
 from spotkeeper.values import Json, Market
 
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{HEADROOM}/deployments"
 PLACEHOLDERS = f"/api/v1/namespaces/{HEADROOM}/pods"
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 BOUND = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 
 

@@ -6,18 +6,16 @@ from dataclasses import asdict
 from hashlib import sha256
 from itertools import product
 
-from spotkeeper.headroom.model import ONE_POD, PODS, TYPE, ZONE, Offering, Shape
+from spotkeeper.headroom.model import ONE_POD, PODS, Shape
 from spotkeeper.kube.model.markets import KARPENTER_MARKET
-from spotkeeper.kube.model.scheduling import HOSTNAME
+from spotkeeper.kube.model.scheduling import HOSTNAME, NODE_NAME, PREFERRED, REQUIRED
 from spotkeeper.kube.model.selectors import Requirement, Selector
-from spotkeeper.names import HEADROOM, PREFIX
-from spotkeeper.values import Json, Market
+from spotkeeper.names import HEADROOM, INSTANCE_TYPE_LABEL, PREFIX, ZONE_LABEL
+from spotkeeper.values import Json, Market, Offering
 
 IMAGE = "registry.k8s.io/pause:3.10"
 SHAPE_LABEL, APART_LABEL = PREFIX + "placeholder", PREFIX + "placeholder-apart"
 POOL_ANNOTATION, PODS_ANNOTATION = PREFIX + "pool", PREFIX + "stands-for-pods"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _RESTRICTED = {
     "allowPrivilegeEscalation": False,
     "capabilities": {"drop": ["ALL"]},
@@ -74,20 +72,20 @@ def _affinity(shape: Shape) -> Json:
         terms.insert(0, (*away, Selector.of({KARPENTER_MARKET: Market.ON_DEMAND})))
     elif away:
         weights = zip((100, 50), away, strict=True)
-        nodes[_PREFERRED] = [{"weight": weight, "preference": _term([each])} for weight, each in weights]
+        nodes[PREFERRED] = [{"weight": weight, "preference": _term([each])} for weight, each in weights]
     if required := [term for term in map(_term, product(*terms)) if term["matchExpressions"]]:
-        nodes[_REQUIRED] = {"nodeSelectorTerms": required}
+        nodes[REQUIRED] = {"nodeSelectorTerms": required}
     others = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {APART_LABEL: "true"}}}
-    return {"nodeAffinity": nodes} | ({"podAntiAffinity": {_REQUIRED: [others]}} if shape.apart else {})
+    return {"nodeAffinity": nodes} | ({"podAntiAffinity": {REQUIRED: [others]}} if shape.apart else {})
 
 
 def _ways_around(offering: Offering | None) -> list[Selector]:
     """In the order in which Karpenter is to try them."""
-    avoided = ((ZONE, offering.zone), (TYPE, offering.instance_type)) if offering else ()
+    avoided = ((ZONE_LABEL, offering.zone), (INSTANCE_TYPE_LABEL, offering.instance_type)) if offering else ()
     return [Selector((Requirement(key, "NotIn", (value,)),)) for key, value in avoided]
 
 
 def _term(selectors: Iterable[Selector]) -> Json:
     rules = dict.fromkeys(rule for selector in selectors for rule in selector.requirements)
     # A node's name is a field and no label, and new nodes have other names.
-    return {"matchExpressions": [asdict(rule) for rule in rules if rule.key != "metadata.name"]}
+    return {"matchExpressions": [asdict(rule) for rule in rules if rule.key != NODE_NAME]}

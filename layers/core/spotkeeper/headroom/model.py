@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Amounts, Constraints, Node, NodeTerms, Taint
 from spotkeeper.kube.model.selectors import Selector
-from spotkeeper.values import Market, count
+from spotkeeper.names import INSTANCE_TYPE_LABEL, ZONE_LABEL
+from spotkeeper.values import Market, Offering, count
 
-ZONE, TYPE = "topology.kubernetes.io/zone", "node.kubernetes.io/instance-type"
 PODS = "pods"
 PRIORITY = -10  # as cluster/headroom.yaml has it
 ONE_POD = 1000  # amounts are in thousandths
@@ -24,18 +24,11 @@ def whole(resource: str, amount: int) -> int:
     return amount if resource == "cpu" else -(-amount // 1000) * 1000
 
 
-class Offering(NamedTuple):
-    """EC2 takes the spot nodes of one type and zone together."""
-
-    instance_type: str
-    zone: str
-
-    @classmethod
-    def of(cls, node: Node) -> Self | None:
-        """None for a node that no reclaim takes."""
-        if node.market is Market.ON_DEMAND:
-            return None
-        return cls(node.labels.get(TYPE, ""), node.labels.get(ZONE, ""))
+def spot_offering(node: Node) -> Offering | None:
+    """None for a node that no reclaim takes."""
+    if node.market is Market.ON_DEMAND:
+        return None
+    return Offering(node.labels.get(INSTANCE_TYPE_LABEL, ""), node.labels.get(ZONE_LABEL, ""))
 
 
 @dataclass(frozen=True)

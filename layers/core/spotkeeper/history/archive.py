@@ -15,10 +15,10 @@ from pydantic import ValidationError
 
 from spotkeeper.capacity.bodies import PART_BYTES
 from spotkeeper.capacity.store import HISTORY_SECONDS, Store
-from spotkeeper.history.model import DAY, KEPT_DAYS, SAMPLE_SECONDS, Day, Sample
+from spotkeeper.history.model import KEPT_DAYS, SAMPLE_SECONDS, Day, Sample
 from spotkeeper.history.policy import day_of
 from spotkeeper.telemetry import log
-from spotkeeper.values import Json, Value
+from spotkeeper.values import DAY, Json, Value
 
 SAMPLES, DAYS = "sample", "day"
 PACKED = 3  # the format

@@ -6,7 +6,6 @@ from typing import Self
 from spotkeeper.losses import Losses
 from spotkeeper.values import Value
 
-HOUR, DAY = 3600, 86_400
 KEPT_DAYS = 400  # a year, and the same month of the year before
 RECENT_DAYS = 6  # before today: those of which no sample and no closed departure has expired
 SAMPLE_SECONDS = 1200  # the longest that a sample stands for. The audit takes one every 900 s

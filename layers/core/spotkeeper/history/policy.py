@@ -8,9 +8,9 @@ from spotkeeper.capacity.model.departures import Departure
 from spotkeeper.capacity.model.headroom import two_largest
 from spotkeeper.capacity.model.pool import Listing, Pool
 from spotkeeper.capacity.policy.status import status_of
-from spotkeeper.history.model import DAY, HOUR, RECENT_DAYS, SAMPLE_SECONDS, Day, Entry, Sample, Usage
+from spotkeeper.history.model import RECENT_DAYS, SAMPLE_SECONDS, Day, Entry, Sample, Usage
 from spotkeeper.settings import AUTO, read_settings
-from spotkeeper.values import Market, Value
+from spotkeeper.values import DAY, HOUR, Market, Value
 
 SETTLED_SECONDS = HOUR  # by then no function still writes to the day before, and the index shows all of it
 

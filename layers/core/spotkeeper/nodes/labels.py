@@ -12,13 +12,13 @@ from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.markets import capacity_labels, unpinned
 from spotkeeper.kube.model.pods import HASH_LABEL
+from spotkeeper.kube.model.scheduling import REQUIRED
 from spotkeeper.names import CAPACITY_TYPE_LABEL, INSTANCE_ID_ANNOTATION, INSTANCE_ID_LABEL
 from spotkeeper.values import Json, Market
 
 SEARCH_MINUTES = 15  # between looks at all pods, for one that merely prefers a market
 _MARKET_KEYS = tuple(capacity_labels(Market.SPOT))
 _PLACING = ("nodeSelector", "affinity", "topologySpreadConstraints")
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _WORKLOADS = (
     "/apis/apps/v1/daemonsets",
     "/apis/batch/v1/cronjobs",
@@ -44,7 +44,7 @@ def requiring_market(api: Api) -> Iterator[str]:
         spec = unpinned(spec, metadata.get("annotations", {}))
         required = [
             spec.get("nodeSelector"),
-            spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED),
+            spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED),
             [
                 c
                 for c in spec.get("topologySpreadConstraints", ())

@@ -6,7 +6,7 @@ from functools import partial
 
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Cause
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS, Notice, forced_notice
+from spotkeeper.capacity.model.notices import Notice, forced_notice
 from spotkeeper.capacity.model.pool import Listing, Pool
 from spotkeeper.capacity.model.state import PoolCache
 from spotkeeper.capacity.policy.status import status_of
@@ -20,7 +20,7 @@ from spotkeeper.kube.model.objects import condition, moment
 from spotkeeper.nodes import inventory, labels, out_of_service, spotpools
 from spotkeeper.nodes.policy import needs_drainer
 from spotkeeper.telemetry import log
-from spotkeeper.values import Json
+from spotkeeper.values import NOTICE_SECONDS, Json
 
 WRITERS = 8
 SKEW_SECONDS = 10

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from spotkeeper.assess import run as assessment
 from spotkeeper.assess import words
-from spotkeeper.assess.model.report import Report, Verdict, WorkloadReport
-from spotkeeper.assess.model.terms import Scope, Terms
+from spotkeeper.assess.model.report import Assessment, Verdict, WorkloadReport
+from spotkeeper.assess.model.terms import AssessmentTerms, Scope
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.checks.findings import Finding, Level, fine
 from spotkeeper.errors import SpotkeeperError
@@ -24,7 +24,7 @@ _SEE = "`spotkeeper assess` has each workload's fix"
 
 def check(stack: Stack, cluster: str, pools: Sequence[Pool]) -> Iterator[Finding]:
     settings = {id: pool.settings for pool in pools for id in pool.members}
-    report = assessment.assess(stack.login.enter(cluster), Terms(), lambda _: stack.aws, settings)
+    report = assessment.assess(stack.login.enter(cluster), AssessmentTerms(), lambda _: stack.aws, settings)
     outages, degraded = report.having(Verdict.OUTAGE), report.having(Verdict.DEGRADED)
     if outages:
         yield _finding(Level.WARNING, "outage", "take down", outages, report, Scope.NODE)
@@ -53,7 +53,7 @@ def unchecked(error: SpotkeeperError) -> Finding:
 
 
 def _finding(
-    level: Level, check: str, harm: str, workloads: Sequence[WorkloadReport], report: Report, scope: Scope
+    level: Level, check: str, harm: str, workloads: Sequence[WorkloadReport], report: Assessment, scope: Scope
 ) -> Finding:
     named = (f"{each.namespace}/{each.name} {each.forecast(scope).duration}" for each in workloads)
     guessed = _GUESSED * any(each.guesses for each in workloads)

@@ -10,7 +10,6 @@ from spotkeeper.capacity.apply import PoolReconciler
 from spotkeeper.capacity.model import actions, groups, questions
 from spotkeeper.capacity.model.departures import Cause, Departure
 from spotkeeper.capacity.model.groups import Group, Instance, LaunchError, LaunchResult, Member
-from spotkeeper.capacity.model.headroom import Offering
 from spotkeeper.capacity.model.notices import forced_notice
 from spotkeeper.capacity.model.plan import Action, Step
 from spotkeeper.capacity.model.pool import Pool
@@ -23,7 +22,7 @@ from spotkeeper.replay.terms import DRAIN, REACTION, SCHEDULE, Outcome, Terms
 from spotkeeper.replay.trace import Trace
 from spotkeeper.replay.world import Machine, World
 from spotkeeper.settings import DEFAULTS, Settings
-from spotkeeper.values import Market, without
+from spotkeeper.values import Market, Offering, without
 
 TEMPLATE = groups.Template(id="replay", version="1")
 ABILITIES, CACHE = groups.Abilities(strategy=groups.Strategy.SWAP), PoolCache()

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from spotkeeper.capacity.model.departures import Cause
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.drain.model.requests import DrainRequest, Origin
 from spotkeeper.drain.policy import grace
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.replay.agenda import Agenda
 from spotkeeper.replay.terms import REACTION, Terms
+from spotkeeper.values import NOTICE_SECONDS
 
 
 @dataclass(frozen=True)

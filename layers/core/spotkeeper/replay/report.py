@@ -6,11 +6,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.replay.pods import last_call
 from spotkeeper.replay.runs import POLICIES, Replay
 from spotkeeper.replay.terms import DRAIN, REACTION, SCHEDULE, Outcome, Terms
-from spotkeeper.values import count
+from spotkeeper.values import NOTICE_SECONDS, count
 
 _OPTIONS = {True: "AWS's default", False: "--no-az-rebalance"}
 

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
-from spotkeeper.capacity.model.headroom import Offering
 from spotkeeper.errors import SpotkeeperError
+from spotkeeper.values import DAY, Offering
 
 SAMPLE = Path(__file__).with_name("sample")
-DAY = 86_400
 MAX_BYTES, MAX_FILES, MAX_DAYS, MAX_CHANGES = 64 << 20, 128, 800, 100_000
 UNNAMED = "traced.large"  # the type of a file that names none
 

@@ -9,13 +9,11 @@ from itertools import count
 
 import numpy as np
 
-from spotkeeper.capacity.model.headroom import Offering
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.replay.agenda import Agenda
 from spotkeeper.replay.pods import Pods
 from spotkeeper.replay.terms import SCHEDULE, Outcome, Terms
 from spotkeeper.replay.trace import Steps, Trace
-from spotkeeper.values import Market
+from spotkeeper.values import NOTICE_SECONDS, Market, Offering
 
 
 @dataclass(eq=False)

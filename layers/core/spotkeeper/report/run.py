@@ -7,10 +7,10 @@ from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.store import CLOSED_INDEX, Store
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.history.archive import Archive
-from spotkeeper.history.model import DAY
 from spotkeeper.history.policy import recent_days
 from spotkeeper.report.model import Period, Report
 from spotkeeper.report.policy.summary import report_of
+from spotkeeper.values import DAY
 
 
 def read_report(store: Store, stack: str, period: Period, now: float) -> Report:

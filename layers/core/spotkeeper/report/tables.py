@@ -25,7 +25,7 @@ class Row(NamedTuple):
     cells: Sequence[str]
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     headings: Sequence[str]  # the first is the name's
     rows: Sequence[Row]
@@ -51,7 +51,7 @@ def headlines(report: Report) -> list[Headline]:
     return [Headline(title, _least(spell(each.value), each.at_least), each) for title, each, spell in shown]
 
 
-def tables(report: Report, most: int) -> list[Table]:
+def tables(report: Report, most: int) -> list[TextTable]:
     """Those that have rows, each with no more than so many."""
     kinds = {
         "Interruptions": report.interruptions,
@@ -61,26 +61,26 @@ def tables(report: Report, most: int) -> list[Table]:
     latest = [each for each in reversed(report.departures) if each.drill or is_interruption(each)]
     names = _pool_names({*(row.name for row in report.pools), *(each.pool for each in latest)})
     found = [
-        Table(
+        TextTable(
             "Nodes that went",
             ("Kind", "Nodes", "No loss", "Some loss", "Unknown", "Outages", "Avoided"),
             [_kind(name, tally) for name, tally in kinds.items() if tally],
             "Other departures are scale-ins, failures, maintenance and spotkeeper's own moves.",
         ),
-        Table(
+        TextTable(
             "Workloads hit by interruptions",
             ("Workload", "Times", "Short", "Down", "Killed", "Unfinished"),
             [_workload(row) for row in report.workloads[:most]],
             "Short: fewer Ready pods than before. Down: none. Killed and unfinished count pods."
             + _more(report.workloads, most),
         ),
-        Table(
+        TextTable(
             "Pools",
             ("Pool", "Protected", "Interruptions", "Fallback", "Saved", "Headroom"),
             [_pool(row, names[row.name]) for row in report.pools[:most]],
             _more(report.pools, most).strip(),
         ),
-        Table(
+        TextTable(
             "Latest interruptions and drills",
             ("Node", "Notice (UTC)", "Workloads hit", "Outages"),
             [_departure(entry, names[entry.pool]) for entry in latest[:most]],

@@ -5,10 +5,10 @@ from dataclasses import astuple
 
 from spotkeeper.aws.table import Conflict, Table
 from spotkeeper.shares.model.shares import Counts, MoveRecord, Round
-from spotkeeper.values import Json
+from spotkeeper.values import DAY, Json
 
 PREFIX = "share#"
-KEEP_SECONDS = 86_400
+KEEP_SECONDS = DAY
 IDLE_SECONDS = 15  # no pod is on its way for this long, so a round that has been quiet since is over
 
 # A status can come back after a replacement, but then under a new version. An edit of the spec makes a new

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from spotkeeper.assess.model.snapshot import Machine, Snapshot
-from spotkeeper.values import Market
+from spotkeeper.values import Market, Offering
 
 if TYPE_CHECKING:  # most assessments do without botocore
     from spotkeeper.aws.session import Aws
@@ -27,7 +27,7 @@ def read(aws: Aws, snapshot: Snapshot) -> dict[str, Machine]:
 
     names = {node.instance_id: name for name, node in snapshot.nodes.items() if node.instance_id}
     return {
-        names[id]: Machine(each.market, each.launched_at, offering=(each.instance_type, each.zone))
+        names[id]: Machine(each.market, each.launched_at, offering=Offering(each.instance_type, each.zone))
         for id, each in read_instances(aws, names).items()
     }
 
@@ -35,6 +35,10 @@ def read(aws: Aws, snapshot: Snapshot) -> dict[str, Machine]:
 def priced(aws: Aws, machines: Mapping[str, Machine]) -> dict[str, Machine]:
     from spotkeeper.aws.prices import spot_prices
 
-    types = sorted({each.offering[0] for each in machines.values() if each.market is Market.SPOT})
+    on_spot = (each.offering for each in machines.values() if each.market is Market.SPOT)
+    types = sorted({offering.instance_type for offering in on_spot if offering})
     prices = spot_prices(aws, types) if types else {}
-    return {name: replace(each, price=prices.get(each.offering)) for name, each in machines.items()}
+    return {
+        name: replace(each, price=prices.get(each.offering) if each.offering else None)
+        for name, each in machines.items()
+    }

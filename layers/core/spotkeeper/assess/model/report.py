@@ -16,7 +16,7 @@ class Verdict(StrEnum):
     SAFE = "safe"
 
 
-class Source(StrEnum):
+class TimingSource(StrEnum):
     GIVEN = "given"
     MEASURED = "measured"
     GUESSED = "guessed"
@@ -24,7 +24,7 @@ class Source(StrEnum):
 
 class Timing(Value):
     seconds: float
-    source: Source
+    source: TimingSource
 
 
 class Effect(Value):
@@ -96,7 +96,7 @@ class Recommendation(Value):
     standing: bool = True  # it is paid for all the time, and not only during a move
 
 
-class Report(Value):
+class Assessment(Value):
     scope: Scope
     nodes: int
     spot_nodes: int

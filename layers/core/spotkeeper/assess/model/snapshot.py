@@ -10,7 +10,7 @@ from spotkeeper.kube.model.scheduling import Node
 from spotkeeper.kube.model.selectors import Labels
 from spotkeeper.kube.model.webhooks import Webhook
 from spotkeeper.kube.model.workloads import Admission, Claim, Deployment, Namespace, ReplicaSet
-from spotkeeper.values import Market
+from spotkeeper.values import Market, Offering
 
 Name = tuple[str, str]  # a namespace and a name
 _EMPTY = Namespace()
@@ -22,7 +22,7 @@ class Machine:
 
     market: Market | None = None
     launched_at: float | None = None
-    offering: tuple[str, str] = ("", "")  # its instance type and zone
+    offering: Offering | None = None
     price: float | None = None  # on spot, in US dollars an hour
     grace_seconds: int | None = None  # its pool's
 

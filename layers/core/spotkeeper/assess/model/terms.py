@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from enum import StrEnum
 
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
-from spotkeeper.values import Value
+from spotkeeper.values import NOTICE_SECONDS, Value
 
 
 class Scope(StrEnum):
@@ -23,7 +22,7 @@ class Given(Value):
         return self.by_name.get(f"{namespace}/{name}", self.for_all)
 
 
-class Terms(Value):
+class AssessmentTerms(Value):
     boot: float | None = None
     start: Given = Given()
     stop: Given = Given()

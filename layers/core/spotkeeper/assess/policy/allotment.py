@@ -134,16 +134,12 @@ class Supply:
         placing = (wanted.node_terms, wanted.tolerations, wanted.ports, wanted.preempts_below)
         if (fitting := self._fittings.get((placing, wanted.requests))) is None:
             if placing not in self._families:
-                usable = (node for node in self.snapshot.nodes.values() if takes(node, wanted))
+                usable = (node for node in self.snapshot.nodes.values() if wanted.admits(node))
                 self._families[placing] = len(self._families), [(n, self.spaces[n.name]) for n in usable]
             (family, spaces), yields = self._families[placing], making_way(wanted)
             roomy = (node for node, space in spaces if space.holds(wanted, yields))
             fitting = self._fittings[placing, wanted.requests] = Fitting(wanted, roomy, family)
         return fitting
-
-
-def takes(node: Node, constraints: Constraints) -> bool:
-    return node.open and constraints.selects(node) and constraints.tolerates(*node.taints)
 
 
 class Allotment:
@@ -235,7 +231,7 @@ class Allotment:
         for name in {share.node.name for share in shares if share.node} if wanting else ():
             node, space = self.supply.snapshot.nodes[name], self.supply.spaces[name]
             if any(
-                space.holds(fit.constraints, fit.yields) and takes(node, fit.constraints) for fit in wanting
+                space.holds(fit.constraints, fit.yields) and fit.constraints.admits(node) for fit in wanting
             ):
                 self.contested.add(name)
         racing = (each for each in shares if each.node and each.node.name in self.contested)
@@ -249,7 +245,7 @@ class Allotment:
         assert node
         space = self.supply.new_space(node)
         for rival in (each.demand for each in shares if each.demand.group is not first.group):
-            if takes(node, rival.constraints) and not rival.profile.irreplaceable:
+            if rival.constraints.admits(node) and not rival.profile.irreplaceable:
                 space.fill(rival.pod)
                 if not space.holds(first.constraints, first.fit.yields):
                     return 0

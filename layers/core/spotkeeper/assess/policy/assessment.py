@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from spotkeeper import names
 from spotkeeper.assess.model.report import (
+    Assessment,
     Forecast,
     Recommendation,
-    Report,
-    Source,
     Timing,
+    TimingSource,
     Verdict,
     WorkloadReport,
 )
 from spotkeeper.assess.model.snapshot import Machine, Snapshot
-from spotkeeper.assess.model.terms import Scope, Terms
+from spotkeeper.assess.model.terms import AssessmentTerms, Scope
 from spotkeeper.assess.policy import rights, scenes, timings
 from spotkeeper.assess.policy.allotment import Supply
 from spotkeeper.assess.policy.explanations import HEADROOM
@@ -33,7 +33,7 @@ ON_REBALANCE = "on-rebalance=replace"
 _PROMPTLY_REPLACED = ("Deployment", "Rollout", "ReplicaSet", "Job", "Pod")
 
 
-def assess(snapshot: Snapshot, terms: Terms, side_by_side: SideBySide | None = None) -> Report:
+def assess(snapshot: Snapshot, terms: AssessmentTerms, side_by_side: SideBySide | None = None) -> Assessment:
     snapshot = scenes.with_supposed_nodes(snapshot)
     profiles = profiles_of(snapshot, terms)
     _check_names(profiles, snapshot, terms)
@@ -58,7 +58,7 @@ def assess(snapshot: Snapshot, terms: Terms, side_by_side: SideBySide | None = N
         key=lambda each: (each.forecast(terms.scope).severity, (each.zone or each.node).severity, str(each)),
     )
     usual = timings.boot_of(snapshot.nodes.values(), snapshot, terms.boot)
-    return Report(
+    return Assessment(
         scope=terms.scope,
         nodes=len(snapshot.nodes),
         spot_nodes=len(losses[Scope.NODE]),
@@ -71,7 +71,7 @@ def assess(snapshot: Snapshot, terms: Terms, side_by_side: SideBySide | None = N
     )
 
 
-def _unlisted(snapshot: Snapshot, terms: Terms) -> str:
+def _unlisted(snapshot: Snapshot, terms: AssessmentTerms) -> str:
     """Where pods were asked for and could not be listed."""
     if (read := snapshot.confined.get("pods")) is None:
         return ""
@@ -80,7 +80,7 @@ def _unlisted(snapshot: Snapshot, terms: Terms) -> str:
     return f"any namespace but {some(sorted(read))}"
 
 
-def _check_names(profiles: Sequence[Profile], snapshot: Snapshot, terms: Terms) -> None:
+def _check_names(profiles: Sequence[Profile], snapshot: Snapshot, terms: AssessmentTerms) -> None:
     known = set(map(str, profiles))
     if unknown := sorted({*terms.start.by_name, *terms.stop.by_name} - known):
         raise SpotkeeperError(f"found no running workload {some(unknown)}: name it as NAMESPACE/NAME")
@@ -98,7 +98,7 @@ def _guesses(
     rests_on |= {} if profile.kind in _PROMPTLY_REPLACED else {"stop": profile.stop}
     if forecast.seconds is not None:
         yield from (
-            f"a {what} of {t.seconds:g} s" for what, t in rests_on.items() if t.source is Source.GUESSED
+            f"a {what} of {t.seconds:g} s" for what, t in rests_on.items() if t.source is TimingSource.GUESSED
         )
     if profile.apart:
         yield "that the many workloads which share its budget or rules stay as they are"
@@ -159,7 +159,7 @@ def _price(scene: Scene, snapshot: Snapshot) -> float | None:
     return None if None in prices else round(sum(filter(None, prices)), 4)
 
 
-def _notes(snapshot: Snapshot, terms: Terms) -> Iterator[str]:
+def _notes(snapshot: Snapshot, terms: AssessmentTerms) -> Iterator[str]:
     markets = [scenes.market_of(node, snapshot) for node in snapshot.nodes.values()]
     if terms.node is None and not terms.all_spot:
         if unknown := markets.count(None):

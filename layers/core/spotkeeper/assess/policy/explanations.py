@@ -9,11 +9,10 @@ from spotkeeper.assess.policy.cases import Case
 from spotkeeper.assess.policy.changes import SHORT_GRACE, Change, open_to
 from spotkeeper.assess.policy.play import Gap
 from spotkeeper.assess.policy.profiles import NO_RETRY, Profile
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.drain.policy.grace import LEAST_GRACE, MARGIN_SECONDS, grace_of
 from spotkeeper.drain.policy.hand_over import EXCLUSIVE, HAND_OVER_ANNOTATION, SAME_NODE
 from spotkeeper.kube.model.pods import GRACE_ANNOTATION
-from spotkeeper.values import count
+from spotkeeper.values import NOTICE_SECONDS, count
 
 Replay = Callable[[tuple[Change, ...]], Effect]
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from spotkeeper.assess.policy.allotment import Supply, takes
+from spotkeeper.assess.policy.allotment import Supply
 from spotkeeper.assess.policy.profiles import Profile, constraints_of
 from spotkeeper.assess.policy.scenes import OS, replacement_of
 from spotkeeper.drain.model.occupancy import is_placeholder
@@ -56,7 +56,7 @@ class Hazards:
 
     def _is_open_to(self, wanted: Constraints, label: str, value: str) -> bool:
         if (key := (wanted.node_terms, wanted.tolerations, label, value)) not in self._open_to:
-            self._open_to[key] = any(takes(node, wanted) for node in self._by_label[label][value])
+            self._open_to[key] = any(wanted.admits(node) for node in self._by_label[label][value])
         return self._open_to[key]
 
     @cached_property

@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import ceil, inf
 
 from spotkeeper.assess.model.report import Effect, Verdict
-from spotkeeper.assess.model.terms import Terms
+from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy.cases import Case
 from spotkeeper.assess.policy.changes import Change
 from spotkeeper.assess.policy.profiles import Profile
@@ -52,7 +52,7 @@ class Outcome:
         return all(each.verdict is Verdict.SAFE for each in self.effects)
 
 
-def with_spotkeeper(case: Case, terms: Terms, changes: Collection[Change] = ()) -> Outcome:
+def with_spotkeeper(case: Case, terms: AssessmentTerms, changes: Collection[Change] = ()) -> Outcome:
     world = World(case, changes, terms.notice, REMOVED_SECONDS)
     drain = _Drain(world, case)
     while not world.is_whole and drain.act():
@@ -60,7 +60,7 @@ def with_spotkeeper(case: Case, terms: Terms, changes: Collection[Change] = ()) 
     return _outcome(world, case, drain.handed_over)
 
 
-def without_spotkeeper(case: Case, terms: Terms) -> Outcome:
+def without_spotkeeper(case: Case, terms: AssessmentTerms) -> Outcome:
     world = World(case, (), terms.notice, terms.forget_seconds)
 
     def evict() -> None:

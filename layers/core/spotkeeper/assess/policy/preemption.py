@@ -6,7 +6,7 @@ from heapq import merge
 from itertools import islice, takewhile
 from math import inf
 
-from spotkeeper.assess.policy.allotment import Allotment, Demand, Fitting, Supply, takes
+from spotkeeper.assess.policy.allotment import Allotment, Demand, Fitting, Supply
 from spotkeeper.assess.policy.cases import Case, Victim
 from spotkeeper.kube.model.objects import grouped
 
@@ -46,7 +46,7 @@ class Preemption:
             if (
                 victim.pod.priority < priority
                 and node.name not in case.scene.nodes
-                and takes(node, demand.constraints)
+                and demand.constraints.admits(node)
                 and not case.allotment.is_shunned(node, demand)
                 and self._supply.admits(node, demand)
                 and self._could_clear(node.name, demand.fit, priority)

@@ -7,7 +7,7 @@ from itertools import chain, repeat
 
 from spotkeeper.assess.model.report import Timing
 from spotkeeper.assess.model.snapshot import Snapshot
-from spotkeeper.assess.model.terms import Terms
+from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy import timings
 from spotkeeper.drain.model.accounts import Key
 from spotkeeper.drain.policy import accounts, annotations, blockers, hand_over, verdicts, withdrawal
@@ -95,13 +95,13 @@ def constraints_of(pod: Pod, snapshot: Snapshot) -> Constraints:
     return verdicts.constraints_of(pod, snapshot.claims_of(pod)) if pod.claims else pod.constraints
 
 
-def profiles_of(snapshot: Snapshot, terms: Terms) -> list[Profile]:
+def profiles_of(snapshot: Snapshot, terms: AssessmentTerms) -> list[Profile]:
     """A pod that a drain has released already has a successor, which counts in its place."""
     working = (pod for pod in snapshot.pods if pod.live and not pod.release and accounts.is_counted(pod))
     return [_profile(key, pods, snapshot, terms) for key, pods in grouped(working, accounts.key_of).items()]
 
 
-def _profile(key: Key, pods: list[Pod], snapshot: Snapshot, terms: Terms) -> Profile:
+def _profile(key: Key, pods: list[Pod], snapshot: Snapshot, terms: AssessmentTerms) -> Profile:
     pods.sort(key=lambda pod: (not pod.serving, pod.name))
     pod, namespace, deployment = pods[0], snapshot.namespace(key[0]), snapshot.deployments.get(key)
     policies = snapshot.policies if deployment and deployment.routed_by_hash else None

@@ -1,6 +1,6 @@
 """Which of the missing rights could have changed a workload's verdict."""
 
-from spotkeeper.assess.model.report import Source, Timing
+from spotkeeper.assess.model.report import Timing, TimingSource
 from spotkeeper.assess.model.snapshot import Snapshot
 from spotkeeper.assess.policy.profiles import Profile
 
@@ -34,7 +34,7 @@ def unread(profile: Profile, snapshot: Snapshot, awaited_boot: Timing | None) ->
         *_AROUND,
         *_STORAGE * bool(pod.claims or pod.scratch_claims),
         *_BINDINGS * profile.exposed,
-        *(_LAUNCHES,) * bool(awaited_boot and awaited_boot.source is Source.GUESSED),
+        *(_LAUNCHES,) * bool(awaited_boot and awaited_boot.source is TimingSource.GUESSED),
     )
     found = {each for each in needed if snapshot.lacks(each, pod.namespace)}
     if deployment and deployment.routed_by_hash:  # its release changes a label, which any policy may select

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 
 from spotkeeper.assess.model.report import Timing
 from spotkeeper.assess.model.snapshot import Machine, Snapshot
-from spotkeeper.assess.model.terms import Scope, Terms
+from spotkeeper.assess.model.terms import AssessmentTerms, Scope
 from spotkeeper.assess.policy import timings
 from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
 from spotkeeper.kube.model.objects import grouped
-from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints, Node
-from spotkeeper.names import NODE_POOL_LABEL
+from spotkeeper.kube.model.scheduling import HOSTNAME, NODE_NAME, Constraints, Node
+from spotkeeper.names import INSTANCE_TYPE_LABEL, NODE_POOL_LABEL, ZONE_LABEL
 from spotkeeper.values import Market
 
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-ZONE = "topology.kubernetes.io/zone"
 OS = "kubernetes.io/os"
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 # What people and installers label self-managed nodes with.
@@ -63,7 +61,7 @@ def _is_instance(node: Node) -> bool:
     return node.labels.get("eks.amazonaws.com/compute-type") not in ("fargate", "hybrid")
 
 
-def spot_nodes(snapshot: Snapshot, terms: Terms) -> list[Node]:
+def spot_nodes(snapshot: Snapshot, terms: AssessmentTerms) -> list[Node]:
     """A node whose market is unknown may be spot."""
     if terms.node is not None:
         return [node for node in snapshot.nodes.values() if node.name == terms.node]
@@ -71,9 +69,9 @@ def spot_nodes(snapshot: Snapshot, terms: Terms) -> list[Node]:
     return [node for node in nodes if terms.all_spot or market_of(node, snapshot) is not Market.ON_DEMAND]
 
 
-def scenes_of(snapshot: Snapshot, terms: Terms) -> dict[Scope, list[Scene]]:
+def scenes_of(snapshot: Snapshot, terms: AssessmentTerms) -> dict[Scope, list[Scene]]:
     def model(node: Node) -> tuple[str | None, ...]:
-        return node.labels.get(INSTANCE_TYPE), node.labels.get(OS)
+        return node.labels.get(INSTANCE_TYPE_LABEL), node.labels.get(OS)
 
     alike = grouped(snapshot.nodes.values(), model)
     boots = {key: timings.boot_of(nodes, snapshot, terms.boot) for key, nodes in alike.items()}
@@ -99,14 +97,17 @@ def scenes_of(snapshot: Snapshot, terms: Terms) -> dict[Scope, list[Scene]]:
 
 
 def _type_and_zone(node: Node) -> str:
-    kind, zone = node.labels.get(INSTANCE_TYPE, "unknown type"), node.labels.get(ZONE, "an unknown zone")
+    kind, zone = (
+        node.labels.get(INSTANCE_TYPE_LABEL, "unknown type"),
+        node.labels.get(ZONE_LABEL, "an unknown zone"),
+    )
     return f"{kind} in {zone}"
 
 
 def replacement_of(node: Node) -> Node:
     """Without taints, since the pods that it is for are on the old node in spite of them."""
     name = f"after/{node.name}"
-    own = {key: name for key in (HOSTNAME, "metadata.name") if key in node.labels}
+    own = {key: name for key in (HOSTNAME, NODE_NAME) if key in node.labels}
     return replace(node, name=name, labels={**node.labels, **own}, taints=(), open=True)
 
 

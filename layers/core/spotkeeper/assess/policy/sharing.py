@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from spotkeeper.assess.model.terms import Terms
+from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy import play
 from spotkeeper.assess.policy.cases import Case
 from spotkeeper.assess.policy.changes import Change
@@ -17,7 +17,7 @@ SideBySide = Callable[[Callable[[], list[Any]], Callable[[], list[Any]]], tuple[
 
 
 class Plays:
-    def __init__(self, terms: Terms, side_by_side: SideBySide | None = None) -> None:
+    def __init__(self, terms: AssessmentTerms, side_by_side: SideBySide | None = None) -> None:
         self._terms, self._side_by_side = terms, side_by_side
         self._ours: dict[Hashable, dict[tuple[float, float], Outcome]] = {}  # and then by their starts
         self._theirs: dict[Hashable, Outcome] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import median_low
 
-from spotkeeper.assess.model.report import Source, Timing
+from spotkeeper.assess.model.report import Timing, TimingSource
 from spotkeeper.assess.model.snapshot import Snapshot
 from spotkeeper.drain.policy.outlook import patience_for
 from spotkeeper.kube.model.pods import LONGEST_START, Pod
@@ -19,7 +19,7 @@ USUAL_STOP = 2  # from SIGTERM to its exit, which no running pod shows
 def boot_of(nodes: Iterable[Node], snapshot: Snapshot, given: float | None) -> Timing:
     """From the notice until a node like these is Ready."""
     if given is not None:
-        return Timing(seconds=given, source=Source.GIVEN)
+        return Timing(seconds=given, source=TimingSource.GIVEN)
     boots, joins = [], []
     for node in nodes:
         if (ready_at := snapshot.ready_at.get(node.name)) is not None:
@@ -27,15 +27,15 @@ def boot_of(nodes: Iterable[Node], snapshot: Snapshot, given: float | None) -> T
             if (machine := snapshot.machines.get(node.name)) and machine.launched_at is not None:
                 boots.append(ready_at - machine.launched_at)
     if plausible := [each for each in boots if 0 <= each <= LONGEST_BOOT]:
-        return Timing(seconds=round(_slowest(plausible)), source=Source.MEASURED)
+        return Timing(seconds=round(_slowest(plausible)), source=TimingSource.MEASURED)
     joining = _slowest([each for each in joins if each <= LONGEST_BOOT] or [0])
-    return Timing(seconds=round(max(USUAL_BOOT, REGISTER_SECONDS + joining)), source=Source.GUESSED)
+    return Timing(seconds=round(max(USUAL_BOOT, REGISTER_SECONDS + joining)), source=TimingSource.GUESSED)
 
 
 def start_of(pods: Sequence[Pod], snapshot: Snapshot, given: float | None) -> tuple[Timing, float]:
     """From scheduled to Ready: what a successor takes, and the least that the drain will expect of it."""
     if given is not None:
-        return Timing(seconds=given, source=Source.GIVEN), given
+        return Timing(seconds=given, source=TimingSource.GIVEN), given
     seen = [(each, pod) for pod in pods if (each := pod.start_seconds) is not None]
     fastest = min((seconds for seconds, _ in seen), default=0)
     # A pod whose container has restarted turned Ready again since.
@@ -44,9 +44,9 @@ def start_of(pods: Sequence[Pod], snapshot: Snapshot, given: float | None) -> tu
         slowest = max(
             seconds for seconds, pod in first if seconds - _before_running(pod, snapshot) <= patience
         )
-        return Timing(seconds=slowest, source=Source.MEASURED), fastest
+        return Timing(seconds=slowest, source=TimingSource.MEASURED), fastest
     guess = max(USUAL_START, *(_part_of_start(pod, snapshot) for pod in pods))
-    return Timing(seconds=guess, source=Source.GUESSED), min(fastest, USUAL_START)
+    return Timing(seconds=guess, source=TimingSource.GUESSED), min(fastest, USUAL_START)
 
 
 def _before_running(pod: Pod, snapshot: Snapshot) -> float:
@@ -66,8 +66,8 @@ def _part_of_start(pod: Pod, snapshot: Snapshot) -> float:
 
 def stop_of(given: float | None) -> Timing:
     if given is None:
-        return Timing(seconds=USUAL_STOP, source=Source.GUESSED)
-    return Timing(seconds=given, source=Source.GIVEN)
+        return Timing(seconds=USUAL_STOP, source=TimingSource.GUESSED)
+    return Timing(seconds=given, source=TimingSource.GIVEN)
 
 
 def _slowest(samples: Sequence[float]) -> float:

@@ -6,16 +6,11 @@ outside it are room. Spot in a single offering therefore insures nothing: it pay
 
 from collections.abc import Mapping
 from heapq import nlargest
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from spotkeeper.capacity.model.ratio import most_moves
 from spotkeeper.settings import AUTO
-from spotkeeper.values import Value
-
-
-class Offering(NamedTuple):
-    instance_type: str
-    zone: str
+from spotkeeper.values import Offering, Value
 
 
 def two_largest(counts: Mapping[Offering, int]) -> tuple[int, int]:

@@ -12,9 +12,8 @@ from spotkeeper.capacity.model.departures import Cause
 from spotkeeper.capacity.model.groups import LaunchFailure
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.settings import DEFAULTS, Settings
-from spotkeeper.values import Json, Parsed, Value
+from spotkeeper.values import NOTICE_SECONDS, Json, Parsed, Value
 
-NOTICE_SECONDS = 120
 MOST_ENTITIES = 10_000  # more than fit in an event
 
 InstanceId = Annotated[str, StringConstraints(pattern=r"^i-[0-9a-f]{8,32}$")]

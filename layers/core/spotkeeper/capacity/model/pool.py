@@ -9,12 +9,12 @@ from typing import Any
 from spotkeeper.capacity.model import groups
 from spotkeeper.capacity.model.departures import RECLAIMS, Cause, Departure
 from spotkeeper.capacity.model.groups import Group, Instance, Member, Strategy
-from spotkeeper.capacity.model.headroom import Headroom, Offering, two_largest
+from spotkeeper.capacity.model.headroom import Headroom, two_largest
 from spotkeeper.capacity.model.questions import Question, T, Unanswered
 from spotkeeper.capacity.model.ratio import Ratio
 from spotkeeper.capacity.model.state import PoolCache, PoolState, Replacement
 from spotkeeper.settings import AUTO, Settings, is_managed
-from spotkeeper.values import Market
+from spotkeeper.values import Market, Offering
 
 SETTLE_SECONDS = 3  # reads this soon after a write of ours are not trusted to show it
 DOUBT_SECONDS = 15  # a call with no answer, and no visible effect by then, did not happen

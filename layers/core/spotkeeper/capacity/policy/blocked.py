@@ -17,13 +17,12 @@ from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.questions import Blockers, StillBlocked
 from spotkeeper.capacity.model.state import Blocked, PoolState
 from spotkeeper.capacity.policy import backoff, desired, wanted_moves
-from spotkeeper.values import Market, Value, without
+from spotkeeper.values import HOURS_A_MONTH, Market, Value, without
 
 CHECKED_A_PASS = 20  # nodes whose pods are examined, of those on record and again of the others
 RECHECK_SECONDS = 30
 # The record shares an item of 400 KB, which is written at each step.
 MOST_NODES, MOST_CHARACTERS, LONGEST_REASON = 500, 40_000, 400
-HOURS_A_MONTH = 730
 NOT_REPLACED = (Cause.SIZE, Cause.SURPLUS, Cause.FALLBACK_OVER)  # nothing would be paid for in their place
 
 Prices = Mapping[tuple[Market, str, str], float]  # US dollars an hour, by market, type and zone

@@ -6,10 +6,11 @@ from functools import partial
 
 from spotkeeper.capacity.model.actions import Amend, Record, WakeDrain
 from spotkeeper.capacity.model.departures import RECLAIMS, Cause, Departure
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS, Notice, forced_notice
+from spotkeeper.capacity.model.notices import Notice, forced_notice
 from spotkeeper.capacity.model.plan import DONE, Action, Plan
 from spotkeeper.capacity.model.pool import DOUBT_SECONDS, Pool
 from spotkeeper.capacity.model.questions import Reclaims
+from spotkeeper.values import NOTICE_SECONDS
 
 STALE_SECONDS = 600  # a reclaim notice this old cannot be true of an instance that still runs
 WAVE_SECONDS = 45

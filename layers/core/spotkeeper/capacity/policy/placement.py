@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from spotkeeper.capacity.model.headroom import Offering
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import backoff
 from spotkeeper.capacity.policy.spreading import Choice, Tally
 from spotkeeper.settings import Placement
-from spotkeeper.values import Market, batches
+from spotkeeper.values import Market, Offering, batches
 
 Prices = Mapping[tuple[str, str], float]  # of a spot vCPU, by type and zone
 Tried = Collection[tuple[Market, Choice]]

@@ -7,11 +7,11 @@ has gathered in one. model/headroom.py has the arithmetic, and headroom.py buys 
 from collections import Counter
 from collections.abc import Sequence
 
-from spotkeeper.capacity.model.headroom import Headroom, Offering, two_largest
+from spotkeeper.capacity.model.headroom import Headroom, two_largest
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import backoff
 from spotkeeper.settings import AUTO
-from spotkeeper.values import Market
+from spotkeeper.values import Market, Offering
 
 Choice = tuple[int, str]  # an index into the pool's `options`, and a zone
 

@@ -15,13 +15,13 @@ from spotkeeper.kube.model.balancers import LAG_ANNOTATION, LONGEST_LAG, Balance
 from spotkeeper.kube.model.networks import Service
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.workloads import Namespace
+from spotkeeper.values import NOTICE_SECONDS
 
 LAG_SECONDS = 15  # from a deregistration to the last new request
 NETWORK_LAG_SECONDS = 180
 CONTROLLER_SECONDS = 10  # from a change in the cluster to the deregistration
 CHECK_SECONDS = 25  # for a registered target to pass its health checks
 STUCK_SECONDS = 60  # beyond its time, for a target that its controller does not deregister
-NOTICE_SECONDS = 120
 USUAL_LEAD = LAG_SECONDS + CONTROLLER_SECONDS
 LONGEST_LEAD = 30  # the most that a pod which has no successor yet stops serving early
 

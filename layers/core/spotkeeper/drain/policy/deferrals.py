@@ -12,6 +12,7 @@ from spotkeeper.drain.policy.grace import DEFAULT_GRACE, MARGIN_SECONDS
 from spotkeeper.kube.model.objects import moment
 from spotkeeper.kube.model.pods import DEFERRED_ANNOTATION, Pod
 from spotkeeper.kube.model.scheduling import Taint
+from spotkeeper.names import NODE_GROUP_LABEL
 from spotkeeper.values import Json
 
 HEARTBEAT_SECONDS = 10
@@ -20,7 +21,6 @@ ANSWER_SECONDS = 10  # for EC2 to say whether a node has had a notice
 IN_TURN_SECONDS = 90  # that EKS needs to reach all of a full node's pods, one at a time
 REMEMBERED_SECONDS = 600  # after its last eviction, a deferral that came to nothing counts against the next
 EKS_USER = "eks:node-manager"
-NODE_GROUP_LABEL = "eks.amazonaws.com/nodegroup"
 
 # From the node's first refusal. cluster-autoscaler gives up after 2 minutes, and EKS after 15.
 PATIENCE = {Drainer.KARPENTER: 600, Drainer.AUTOSCALER: 100, Drainer.EKS: 600, Drainer.UNKNOWN: 90}

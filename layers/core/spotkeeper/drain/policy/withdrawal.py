@@ -23,7 +23,7 @@ from spotkeeper.kube.model.pods import Pod, with_withdrawn
 from spotkeeper.kube.model.selectors import Labels
 from spotkeeper.kube.model.workloads import Namespace
 from spotkeeper.names import PREFIX
-from spotkeeper.values import some
+from spotkeeper.values import NOTICE_SECONDS, some
 
 PROXY_SECONDS = 2  # kube-proxy applies changes at most once a second
 DNS_SECONDS = 30  # the TTL of kubeadm's CoreDNS, and how long a JVM keeps an answer. EKS's TTL is 5 s
@@ -178,7 +178,7 @@ def foresee(
     served = (each for each in _unprotected(pod, namespace) if _has_peer(pod, each, siblings))
     # Peers know a StatefulSet's pods by name through its headless Service, and no pause helps them.
     service = next((each for each in served if pod.template_hash or not each.headless), None)
-    if service and sleep_for(service) <= balancers.NOTICE_SECONDS:
+    if service and sleep_for(service) <= NOTICE_SECONDS:
         return advise(pod, service, Objection(f"it cannot be handed over ({obstacle})"))
     return balancers.foresee(pod, namespace, evicted=len(siblings) > 1)
 

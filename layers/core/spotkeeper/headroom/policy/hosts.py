@@ -5,9 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from spotkeeper.headroom.model import ONE_POD, PODS, ZONE, Layout, Need, Offering, Placeholder
+from spotkeeper.headroom.model import ONE_POD, PODS, Layout, Need, Placeholder, spot_offering
 from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.scheduling import Amounts, Node, NodeTerms
+from spotkeeper.names import ZONE_LABEL
+from spotkeeper.values import Offering
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -109,7 +111,7 @@ def _hosts(rooms: Mapping[str, Counter[str]], layout: Layout) -> list[Host]:
 
 def fill(needs: Counter[Need], hosts: Sequence[Host], lost: Offering) -> tuple[list[Filling], Counter[Need]]:
     """How the hosts that outlast the offering are used, and the pods that are left over."""
-    fillings = [Filling(host) for host in hosts if host.node is None or Offering.of(host.node) != lost]
+    fillings = [Filling(host) for host in hosts if host.node is None or spot_offering(host.node) != lost]
     first_fit, left = FirstFit(fillings), Counter[Need]()
     for need in largest_first(needs):
         left[need] = first_fit.place(need, needs[need], partial(_admits, need, lost))
@@ -117,7 +119,7 @@ def fill(needs: Counter[Need], hosts: Sequence[Host], lost: Offering) -> tuple[l
 
 
 def _admits(need: Need, lost: Offering, host: Host) -> bool:
-    strays = need.zonal and host.node is not None and host.node.labels.get(ZONE) != lost.zone
+    strays = need.zonal and host.node is not None and host.node.labels.get(ZONE_LABEL) != lost.zone
     return need.preempts and not strays and host.admits(need)
 
 

@@ -10,11 +10,13 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
-from spotkeeper.headroom.model import ONE_POD, PODS, TYPE, ZONE, Layout, Need, Offering, Shape, Target, whole
+from spotkeeper.headroom.model import ONE_POD, PODS, Layout, Need, Shape, Target, spot_offering, whole
 from spotkeeper.headroom.policy.hosts import Filling, FirstFit, Host, largest_first
 from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.scheduling import Amounts, Node, NodeTerms
 from spotkeeper.kube.model.selectors import Selector
+from spotkeeper.names import INSTANCE_TYPE_LABEL, ZONE_LABEL
+from spotkeeper.values import Offering
 
 PARTS = 4  # of a node, and the steps in which a placeholder takes less of what its pods need least
 PAID = ("cpu", "memory")
@@ -49,7 +51,7 @@ class Cutter:
     def orders(self, needs: Counter[Need], away: Offering) -> Iterator[Order]:
         helped = (need for need in largest_first(needs) if self._can_help(need, away))
         for (terms, zonal), alike in grouped(helped, lambda n: (n.constraints.node_terms, n.zonal)).items():
-            terms += ((Selector.of({ZONE: away.zone}),),) * zonal
+            terms += ((Selector.of({ZONE_LABEL: away.zone}),),) * zonal
             nodes = FirstFit([])
             for need in alike:
                 if self._quarters(need.amounts) > PARTS or need.amounts.keys() - USUAL:
@@ -65,9 +67,12 @@ class Cutter:
         if wants.tied_to_one_node or not need.preempts:
             return False
         choosy = any(
-            term.mentions(key) for terms in wants.node_terms for term in terms for key in (ZONE, TYPE)
+            term.mentions(key)
+            for terms in wants.node_terms
+            for term in terms
+            for key in (ZONE_LABEL, INSTANCE_TYPE_LABEL)
         )
-        elsewhere = (node for node in self._nodes if Offering.of(node) != away)
+        elsewhere = (node for node in self._nodes if spot_offering(node) != away)
         return self._plain.strict or not (need.zonal or (choosy and not any(map(wants.selects, elsewhere))))
 
     def _pack(self, need: Need, copies: int, nodes: FirstFit) -> None:

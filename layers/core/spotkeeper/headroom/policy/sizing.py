@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from spotkeeper.headroom.model import PODS, Layout, Need, Offering, Placeholder, Plan, Shape, Target
+from spotkeeper.headroom.model import PODS, Layout, Need, Placeholder, Plan, Shape, Target, spot_offering
 from spotkeeper.headroom.policy.hosts import (
     Filling,
     FirstFit,
@@ -78,14 +78,14 @@ class _Sizing:
         )
         self._exact, self.kept, self.added, self.uninsured = most is not None, held, Counter[Shape](), 0
         self.spent = total(each.amounts for each in held)
-        working = [node for node in nodes if Offering.of(node) and layout.load(node.name).needs]
+        working = [node for node in nodes if spot_offering(node) and layout.load(node.name).needs]
         self._budget = total(
             [layout.room(node.name) for node in working] if most is None else [self._node] * most
         )
         working.sort(key=lambda node: -self.size(requested(layout.load(node.name).needs)))
         insured = {
             offering: _merged(layout.load(node.name).needs for node in fullest[:most])
-            for offering, fullest in grouped(working, Offering.of).items()
+            for offering, fullest in grouped(working, spot_offering).items()
             if offering
         }
         self._insured = dict(sorted(insured.items(), key=lambda it: (-self.size(requested(it[1])), it[0])))

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from spotkeeper.drain.policy.deferrals import NODE_GROUP_LABEL
 from spotkeeper.headroom.model import Target
 from spotkeeper.kube.model.scheduling import Node
 from spotkeeper.kube.model.selectors import Requirement, Selector
-from spotkeeper.names import NODE_POOL_LABEL
+from spotkeeper.names import NODE_GROUP_LABEL, NODE_POOL_LABEL
 
 _PLATFORM = ("kubernetes.io/os", "kubernetes.io/arch")
 _GROUP_NAMES = ("alpha.eksctl.io/nodegroup-name", "kops.k8s.io/instancegroup")

@@ -12,7 +12,9 @@ from spotkeeper.kube.model.selectors import Labels, Requirement, Selector
 from spotkeeper.values import Json, Market
 
 HOSTNAME = "kubernetes.io/hostname"
-_NODE_NAME = "metadata.name"  # the one field that node affinity can match; kept among a node's labels
+NODE_NAME = "metadata.name"  # the one field that node affinity can match; kept among a node's labels
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _ANY_ADDRESS = "0.0.0.0"
 
 Amounts = Mapping[str, int]  # in thousandths of each resource's unit
@@ -88,7 +90,7 @@ class Node:
         meta, spec = raw["metadata"], raw.get("spec", {})
         return cls(
             name=meta["name"],
-            labels={**meta.get("labels", {}), _NODE_NAME: meta["name"]},
+            labels={**meta.get("labels", {}), NODE_NAME: meta["name"]},
             allocatable=amounts(raw.get("status", {}).get("allocatable")),
             taints=tuple(
                 Taint(taint["key"], taint.get("value", ""), taint["effect"])
@@ -196,7 +198,7 @@ class Constraints:
     @property
     def tied_to_one_node(self) -> bool:
         def names_one(term: Selector) -> bool:
-            named = (r for r in term.requirements if r.key in (HOSTNAME, _NODE_NAME) and r.operator == "In")
+            named = (r for r in term.requirements if r.key in (HOSTNAME, NODE_NAME) and r.operator == "In")
             return any(len(requirement.values) == 1 for requirement in named)
 
         return any(len(terms) == 1 and names_one(terms[0]) for terms in self.node_terms)
@@ -204,13 +206,17 @@ class Constraints:
     def selects(self, node: Node) -> bool:
         return all(any(term.matches(node.labels) for term in terms) for terms in self.node_terms)
 
+    def admits(self, node: Node) -> bool:
+        """Whether the scheduler would consider the node, room and other pods aside."""
+        return node.open and self.selects(node) and self.tolerates(*node.taints)
+
     def tolerates(self, *taints: Taint) -> bool:
         return all(any(toleration.covers(taint) for toleration in self.tolerations) for taint in taints)
 
 
 def _required(spec: Json, affinity: str) -> Any:
     rules: Json = spec.get("affinity", {}).get(affinity, {})
-    return rules.get("requiredDuringSchedulingIgnoredDuringExecution")
+    return rules.get(REQUIRED)
 
 
 def _host_ports(spec: Json) -> Iterable[HostPort]:

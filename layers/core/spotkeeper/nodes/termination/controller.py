@@ -18,7 +18,7 @@ from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity import notices
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import RECLAIMS, Cause, Departure
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS, forced_notice
+from spotkeeper.capacity.model.notices import forced_notice
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.requests import Origin, Progress
 from spotkeeper.kube import nodes
@@ -34,7 +34,7 @@ from spotkeeper.nodes.termination.records import Records
 from spotkeeper.nodes.termination.reporter import ProgressReporter
 from spotkeeper.nodes.termination.terms import DrainTerms
 from spotkeeper.telemetry import log
-from spotkeeper.values import Json
+from spotkeeper.values import NOTICE_SECONDS, Json
 
 WORKERS = 8
 RECORD_SECONDS = 20  # a function cordons first and records after, so a young request may have no departure

@@ -9,7 +9,7 @@ from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity import notices
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Cause
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS, Notice, forced_notice
+from spotkeeper.capacity.model.notices import Notice, forced_notice
 from spotkeeper.capacity.policy.notices import with_notice
 from spotkeeper.capacity.providers import instances
 from spotkeeper.drain.api import deferrals, marks
@@ -20,7 +20,7 @@ from spotkeeper.kube.nodes import name_of
 from spotkeeper.nodes.cordon import announce_cordon, cordon
 from spotkeeper.nodes.coverage import home_if_whole
 from spotkeeper.telemetry import log
-from spotkeeper.values import Json, Market
+from spotkeeper.values import NOTICE_SECONDS, Json, Market
 
 AGAIN_SECONDS = 5
 LAG_SECONDS = 5  # of a spot request's status

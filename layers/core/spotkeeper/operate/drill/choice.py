@@ -6,7 +6,7 @@ from dataclasses import replace
 from spotkeeper.assess import run as assessment
 from spotkeeper.assess import words
 from spotkeeper.assess.model.report import Verdict, WorkloadReport
-from spotkeeper.assess.model.terms import Terms
+from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.capacity.model.groups import OTHER_NODES, Instance, Strategy, other_nodes
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.state import PoolCache, PoolState
@@ -84,7 +84,7 @@ def warnings(stack: Stack, pool: Pool, old: Instance, notice: float, real: bool)
     try:
         api = stack.login.enter(pool.cluster)
         if node := inventory.nodes_of(api, [old.id]).get(old.id):
-            terms = Terms(node=nodes.name_of(node), notice=notice)
+            terms = AssessmentTerms(node=nodes.name_of(node), notice=notice)
             report = assessment.assess(api, terms, lambda _: stack.aws, {old.id: pool.settings})
             expected = [each for each in report.workloads if each.node.lost]
             notes += [f"Note that you may not {', '.join(report.missing_rights)}."] * bool(

@@ -11,7 +11,6 @@ from spotkeeper.aws import fis, messages
 from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.drills import AWAITED_SECONDS
 from spotkeeper.capacity.model.groups import Instance
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import endings
 from spotkeeper.capacity.providers import instances
@@ -21,7 +20,7 @@ from spotkeeper.names import NODE_POOL_LABEL
 from spotkeeper.nodes import inventory
 from spotkeeper.operate import enrolment
 from spotkeeper.operate.stack import Stack
-from spotkeeper.values import Json, Market
+from spotkeeper.values import NOTICE_SECONDS, Json, Market
 
 UNHEARD_SECONDS = 30
 ROLE_OUTPUT = "DrillRoleArn"

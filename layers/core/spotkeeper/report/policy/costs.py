@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from spotkeeper.capacity.policy.blocked import HOURS_A_MONTH
-from spotkeeper.history.model import HOUR, Entry, Usage
+from spotkeeper.history.model import Entry, Usage
+from spotkeeper.values import HOUR, HOURS_A_MONTH
 
 STACK_A_MONTH, POOL_A_MONTH = 8.72, 0.62
 DEPARTURE = 1.67 / 200  # the functions' time

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from spotkeeper.capacity.model.departures import RECLAIMS
-from spotkeeper.capacity.model.notices import NOTICE_SECONDS
 from spotkeeper.history.model import Day, Entry
 from spotkeeper.losses import Loss
 from spotkeeper.report.model import Period, Tally, WorkloadRow
+from spotkeeper.values import NOTICE_SECONDS
 
 
 class Hit(NamedTuple):

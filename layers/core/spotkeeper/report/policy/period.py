@@ -5,10 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.history.model import DAY, HOUR, KEPT_DAYS
+from spotkeeper.history.model import KEPT_DAYS
 from spotkeeper.history.policy import recent_days
 from spotkeeper.report import words
 from spotkeeper.report.model import Period
+from spotkeeper.values import DAY, HOUR
 
 _UNITS = {
     name: seconds

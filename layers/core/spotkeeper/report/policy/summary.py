@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, reduce
 
 from spotkeeper.capacity.model.groups import OTHER_NODES
-from spotkeeper.history.model import DAY, HOUR, Day, Entry, Usage
+from spotkeeper.history.model import Day, Entry, Usage
 from spotkeeper.losses import MOST_LISTED
 from spotkeeper.report import words
 from spotkeeper.report.model import Basis, DayRow, Figure, Figures, Period, PoolRow, Report
 from spotkeeper.report.policy import costs, departures
-from spotkeeper.values import some
+from spotkeeper.values import DAY, HOUR, some
 
 WHOLE = 0.995  # of a period: a late audit or two is no gap worth a note
 

@@ -19,11 +19,11 @@ from spotkeeper.kube.model.pods import Owner, Pod
 from spotkeeper.kube.model.scheduling import Node
 from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
 from spotkeeper.kube.nodes import NODES, name_of, node_path
+from spotkeeper.names import DELETION_COST
 from spotkeeper.shares.api.counts import owner_path
 from spotkeeper.shares.api.webhook import WEBHOOK
 from spotkeeper.shares.model.revisions import Revision, Snapshot
 from spotkeeper.shares.model.shares import (
-    DELETION_COST,
     SIDE_LABEL,
     SPOT_PERCENT,
     SUCCESSOR_PIN,

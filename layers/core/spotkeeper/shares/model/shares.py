@@ -9,9 +9,8 @@ from spotkeeper.values import Market, Value
 # On pod templates.
 SPOT_PERCENT = PREFIX + "spot-percent"
 MIN_ON_DEMAND = PREFIX + "min-on-demand"
-# On pods: the market that a pod is counted in, and its turn in a scale-down.
+# On pods: the market that a pod is counted in.
 SIDE_LABEL = PREFIX + "side"
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 # On a pod that is about to be released: the `Pin` for its successor.
 SUCCESSOR_PIN = PREFIX + "successor-pin"
 

@@ -4,21 +4,16 @@ from base64 import b64encode
 from typing import Literal
 
 from pydantic import AliasPath, ConfigDict, Field
-from pydantic.alias_generators import to_camel
 from pydantic_core import to_json
 
-from spotkeeper.kube.model.reviews import read_review
-from spotkeeper.values import Json, Parsed
+from spotkeeper.kube.model.reviews import Wire, answer, read_review
+from spotkeeper.kube.model.scheduling import PREFERRED
+from spotkeeper.values import Json
 
 MOST_BYTES = 4 * 2**20  # the API server itself takes no object above 3 MiB
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class _Wire(Parsed):
-    model_config = ConfigDict(alias_generator=to_camel, strict=True)
-
-
-class OwnerReference(_Wire):
+class OwnerReference(Wire):
     api_version: str
     kind: str
     name: str
@@ -26,14 +21,14 @@ class OwnerReference(_Wire):
     controller: bool = False
 
 
-class _PodMetadata(_Wire):
+class _PodMetadata(Wire):
     name: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
     annotations: dict[str, str] = Field(default_factory=dict)
     owner_references: tuple[OwnerReference, ...] = ()
 
 
-class _Preference(_Wire):
+class _Preference(Wire):
     weight: int
     preference: dict[str, list[Json] | None] = Field(default_factory=dict)  # of a node affinity
 
@@ -42,12 +37,12 @@ def _preferences(kind: str) -> tuple[_Preference, ...]:
     return Field((), validation_alias=AliasPath("affinity", kind, PREFERRED))
 
 
-class _Spread(_Wire):
+class _Spread(Wire):
     topology_key: str
     when_unsatisfiable: str
 
 
-class _Spec(_Wire):
+class _Spec(Wire):
     node_name: str = ""
     affinity: dict[str, Json | None] | None = None
     node_selector: dict[str, str] = Field(default_factory=dict)
@@ -57,7 +52,7 @@ class _Spec(_Wire):
     topology_spread_constraints: tuple[_Spread, ...] = ()
 
 
-class NewPod(_Wire):
+class NewPod(Wire):
     """The few fields that we read. Containers, and the secrets in them, are never held."""
 
     metadata: _PodMetadata
@@ -68,7 +63,7 @@ class NewPod(_Wire):
         return next((owner for owner in self.metadata.owner_references if owner.controller), None)
 
 
-class AdmissionRequest(_Wire):
+class AdmissionRequest(Wire):
     uid: str
     operation: Literal["CREATE"]
     namespace: str
@@ -76,7 +71,7 @@ class AdmissionRequest(_Wire):
     object: NewPod
 
 
-class _Review(_Wire):
+class _Review(Wire):
     model_config = ConfigDict(defer_build=False)  # every call needs it
 
     request: AdmissionRequest
@@ -87,9 +82,9 @@ def read_request(body: str | bytes) -> AdmissionRequest:
 
 
 def allow(request: AdmissionRequest, patch: list[Json] | None = None, warning: str | None = None) -> Json:
-    response: Json = {"uid": request.uid, "allowed": True}
+    response: Json = {"allowed": True}
     if patch:
         response |= {"patchType": "JSONPatch", "patch": b64encode(to_json(patch)).decode()}
     if warning:
         response["warnings"] = [warning]
-    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    return answer(request.uid, **response)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
 
-from spotkeeper.shares.model import shares
+from spotkeeper.names import DELETION_COST
 from spotkeeper.shares.model.shares import MIN_ON_DEMAND, SPOT_PERCENT, BadShare, Counts, Declared, Slot
 from spotkeeper.values import Market
 
@@ -80,12 +80,12 @@ def cost_of(rank: int) -> str:
 
 def rank_of(annotations: Mapping[str, str]) -> int | None:
     """None where the pod has no deletion cost of ours."""
-    cost = annotations.get(shares.DELETION_COST, "")
+    cost = annotations.get(DELETION_COST, "")
     return TOP_COST - int(cost) if re.fullmatch("999[0-9]{6}", cost) else None
 
 
 def has_own_cost(annotations: Mapping[str, str]) -> bool:
-    return shares.DELETION_COST in annotations and rank_of(annotations) is None
+    return DELETION_COST in annotations and rank_of(annotations) is None
 
 
 def ordinal_of(pod_name: str) -> int | None:

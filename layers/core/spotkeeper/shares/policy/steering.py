@@ -15,8 +15,10 @@ from collections.abc import Mapping
 
 from spotkeeper.kube.model.markets import KARPENTER_MARKET, MARKET_LABELS, PINNED, market_key
 from spotkeeper.kube.model.objects import escaped, pointer
-from spotkeeper.shares.model.shares import DELETION_COST, SIDE_LABEL, Slot
-from spotkeeper.shares.policy.admission import PREFERRED, NewPod
+from spotkeeper.kube.model.scheduling import HOSTNAME, PREFERRED
+from spotkeeper.names import DELETION_COST, ZONE_LABEL
+from spotkeeper.shares.model.shares import SIDE_LABEL, Slot
+from spotkeeper.shares.policy.admission import NewPod
 from spotkeeper.shares.policy.slots import cost_of, has_own_cost
 from spotkeeper.values import Json, Market
 
@@ -25,7 +27,7 @@ WEIGHT = 100
 OUTWEIGH = 3  # times the pod's own preferences for nodes, which still decide within the market
 MOST_REPEATS = 10
 # The scheduler's default constraints, which it drops for a pod that has any of its own.
-STOCK_SKEWS = {"kubernetes.io/hostname": 3, "topology.kubernetes.io/zone": 5}
+STOCK_SKEWS = {HOSTNAME: 3, ZONE_LABEL: 5}
 ONE_POD_LABELS = (
     "statefulset.kubernetes.io/pod-name",
     "apps.kubernetes.io/pod-index",
