@@ -1,5 +1,6 @@
 """The models of load balancers, and that their meter sees each way to lose a request."""
 
+import math
 import time
 
 import pytest
@@ -8,7 +9,8 @@ from spotkeeper_sandbox.balancing.bindings import GATE_LABEL
 from spotkeeper_sandbox.balancing.front import Front
 from spotkeeper_sandbox.cloud import Cloud
 from spotkeeper_sandbox.cloud.balancers import APPLICATION, Pace
-from spotkeeper_sandbox.cluster.objects import deployment, service
+from spotkeeper_sandbox.cluster.objects import deployment, is_ready, pod, service
+from spotkeeper_sandbox.waiting import until
 
 QUICK = Pace(registration=0.4, interval=0.2, lag=1)
 
@@ -42,15 +44,15 @@ def test_kubectl_drain_and_a_dead_node_lose_requests_behind_every_kind_of_balanc
     cluster.add_namespace("gated")
     cluster.api.patch("/api/v1/namespaces/gated", {"metadata": {"labels": {GATE_LABEL: "enabled"}}})
     cluster.apply(service("web"), namespace="gated")
-    with Cloud() as cloud, Front(cloud, cluster) as front:
+    with Cloud() as cloud, Front(cloud, cluster, gate_poll=0.2) as front:
         ip, gated = front.bind("web", "ip", QUICK), front.bind("web", "ip", QUICK, namespace="gated")
         by_node, classic = front.bind("local", "instance", QUICK), front.provision("web", QUICK)
         for namespace in ("default", "gated"):
             cluster.apply(deployment("web"), namespace=namespace)
         cluster.settle()
-        (pod,) = cluster.pods(namespace="gated")
+        (new,) = cluster.pods(namespace="gated")
         with cloud.balancers() as balancers:
-            assert balancers.get(gated).state(pod["status"]["podIP"], balancers.now) == "healthy"
+            assert balancers.get(gated).state(new["status"]["podIP"], balancers.now) == "healthy"
         cluster.add_node("spare", provider_id="aws:///a/i-spare")
         for each in (ip, by_node, classic):
             front.settle(each)
@@ -68,3 +70,30 @@ def test_kubectl_drain_and_a_dead_node_lose_requests_behind_every_kind_of_balanc
     assert to_pods.failures["pod stopped"] > 0
     assert to_local.failures["no endpoint"] > 0
     assert to_nodes.failures["node dead"] > 0
+
+
+def test_a_gate_opens_only_at_a_poll_and_closes_when_its_pod_returns_to_the_service(cluster):
+    cluster.add_node("node")
+    cluster.add_namespace("gated")
+    cluster.api.patch("/api/v1/namespaces/gated", {"metadata": {"labels": {GATE_LABEL: "enabled"}}})
+    cluster.apply(service("web"), namespace="gated")
+    with Cloud() as cloud, Front(cloud, cluster, gate_poll=2) as front:
+        arn = front.bind("web", "ip", QUICK, namespace="gated")
+        cluster.apply(pod("web"), namespace="gated")
+
+        def seen():
+            return cluster.api.get("/api/v1/namespaces/gated/pods/web")
+
+        def targets():
+            with cloud.balancers() as balancers:
+                return balancers.get(arn).targets.copy()
+
+        until(lambda: is_ready(seen()))
+        (target,) = targets().values()
+        assert cloud.clock.now() - target.registered_at > 1.5
+
+        cluster.kubectl("label", "-n", "gated", "pod", "web", "app=other", "--overwrite")
+        until(lambda: target.deregistered_at < math.inf)
+        assert is_ready(seen())
+        cluster.kubectl("label", "-n", "gated", "pod", "web", "app=web", "--overwrite")
+        until(lambda: not is_ready(seen()))

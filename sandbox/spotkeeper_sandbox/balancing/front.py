@@ -5,13 +5,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
-from spotkeeper.kube.client import ClusterError
-from spotkeeper_sandbox.balancing import bindings, gates, targets
+from spotkeeper_sandbox.balancing import bindings, gates
+from spotkeeper_sandbox.balancing.controllers import Controllers
 from spotkeeper_sandbox.balancing.paths import Path
 from spotkeeper_sandbox.balancing.view import Name, View
 from spotkeeper_sandbox.cloud import Cloud
@@ -40,13 +40,13 @@ class Front:
     """`with Front(cloud, plane) as front:` runs the models, in real time and with played kubelets.
 
     `reaction` is how often the controllers act, in seconds, and may be changed; `math.inf` stops them.
+    `gate_poll` is how often a closed readiness gate is looked at while no target changes.
     """
 
-    def __init__(self, cloud: Cloud, plane: ControlPlane, reaction: float = 0.2) -> None:
-        self.reaction = reaction
+    def __init__(self, cloud: Cloud, plane: ControlPlane, reaction: float = 0.2, gate_poll: float = 15) -> None:
+        self.reaction, self._gate_poll = reaction, gate_poll
         self._cloud, self._plane = cloud, plane
         self._paths: dict[str, Path] = {}  # by balancer
-        self._classics: list[str] = []  # those that the service controller keeps
         self._meters: list[Requests] = []
         self._stopped = threading.Event()
 
@@ -58,6 +58,7 @@ class Front:
             stack.callback(self._remove_bindings)
             self._view = View(self._plane)
             stack.callback(self._view.close)
+            self._controllers = Controllers(self._cloud, api, self._view, self._gate_poll)
             injector = Server(partial(gates.inject, self._view), secure=True)
             stack.callback(injector.close)
             self._plane.apply(gates.webhook(injector.url))
@@ -96,7 +97,7 @@ class Front:
         self._cloud.add_classic_balancer(name, delay, pace)
         ingress = [{"hostname": f"{name}-1234567890.{self._cloud.region}.elb.invalid"}]
         self._plane.api.patch(f"{path}/status", {"status": {"loadBalancer": {"ingress": ingress}}})
-        self._classics.append(name)
+        self._controllers.classics.append(name)
         self.forward(name, service, namespace)
         return name
 
@@ -134,7 +135,7 @@ class Front:
                 self._check_and_send()
                 if time.monotonic() > acted_at + self.reaction:
                     acted_at = time.monotonic()
-                    self._control()
+                    self._controllers.reconcile()
             except Exception:
                 logging.getLogger(__name__).exception("the sandbox's load balancers failed")
 
@@ -147,27 +148,6 @@ class Front:
                     balancer.check(target, path.passes_check(target), balancers.now)
                 for requests in [each for each in self._meters if each.balancer == id]:
                     _send(requests, balancer, path, balancers.now)
-
-    def _control(self) -> None:
-        view = self._view
-        bound = {each["spec"]["targetGroupARN"]: each for each in view.bindings}
-        wanted = {arn: targets.of_binding(binding, view) for arn, binding in bound.items()}
-        wanted |= dict.fromkeys(self._classics, targets.of_classic(view))
-        with self._cloud.balancers() as balancers:
-            for id, chosen in wanted.items():
-                for target in balancers.get(id).registered - chosen:
-                    balancers.deregister([id], target)
-                for target in chosen:
-                    balancers.register([id], target)
-            healthy = [
-                (pod, binding)
-                for arn, binding in bound.items()
-                for address, pod in view.pods.items()
-                if balancers.get(arn).state(address, balancers.now) == "healthy"
-            ]
-        for pod, binding in healthy:
-            with suppress(ClusterError):  # it is gone, or the next round tries again
-                gates.open_gate(self._plane.api, pod, binding)
 
     def _remove_bindings(self) -> None:
         for namespace in {each["metadata"]["namespace"] for each in self._plane.api.items(bindings.PATH)}:

@@ -1,4 +1,4 @@
-"""Readiness gates: added to a new pod by a webhook, and opened once its target is healthy."""
+"""Readiness gates: added to a new pod by a webhook, and closed while its target is new."""
 
 import base64
 import json
@@ -44,9 +44,9 @@ def inject(view: View, call: Request) -> tuple[int, str]:
     return 200, json.dumps(review | {"response": response | {"patch": base64.b64encode(patch).decode()}})
 
 
-def open_gate(api: Api, pod: Json, binding: Json) -> None:
-    gate = gate_of(binding)
-    opened = any(each["type"] == gate for each in pod["status"].get("conditions", []))
-    if {"conditionType": gate} in pod["spec"].get("readinessGates", []) and not opened:
-        body = {"status": {"conditions": [{"type": gate, "status": "True"}]}}
+def set_gate(api: Api, pod: Json, binding: Json, healthy: bool) -> None:
+    gate, status = gate_of(binding), str(healthy)
+    known = {each["type"]: each["status"] for each in pod["status"].get("conditions", [])}
+    if {"conditionType": gate} in pod["spec"].get("readinessGates", []) and known.get(gate) != status:
+        body = {"status": {"conditions": [{"type": gate, "status": status}]}}
         api.patch(f"{pod_path(pod)}/status", body, Patch.STRATEGIC)
