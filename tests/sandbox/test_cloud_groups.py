@@ -264,3 +264,22 @@ def test_group_reads_can_lag(cloud, asg):
         seen.append(asg.describe_auto_scaling_groups()["AutoScalingGroups"][0]["DesiredCapacity"])
         cloud.advance(3)
     assert seen == [1, 2]
+
+
+def test_a_node_groups_update_that_names_one_size_writes_back_ekss_old_copy_of_the_others(cloud, asg):
+    cloud.timings.nodegroup_sync = 300
+    cloud.add_cluster("demo", "https://127.0.0.1:1", "PEM")
+    cloud.add_group("g", size=1, nodegroup="workers")
+    eks, named = cloud.client("eks"), {"clusterName": "demo", "nodegroupName": "workers"}
+
+    def known():
+        return eks.describe_nodegroup(**named)["nodegroup"]["scalingConfig"]["desiredSize"]
+
+    asg.set_desired_capacity(**G, DesiredCapacity=3)
+    eks.update_nodegroup_config(**named, labels={"addOrUpdateLabels": {"team": "shop"}})
+    assert (known(), cloud.group("g")["DesiredCapacity"]) == (1, 3)
+    eks.update_nodegroup_config(**named, scalingConfig={"maxSize": 20})
+    assert cloud.group("g")["DesiredCapacity"] == 1
+    asg.set_desired_capacity(**G, DesiredCapacity=2)
+    cloud.advance(300)
+    assert known() == 2

@@ -43,7 +43,9 @@ class Front:
     `gate_poll` is how often a closed readiness gate is looked at while no target changes.
     """
 
-    def __init__(self, cloud: Cloud, plane: ControlPlane, reaction: float = 0.2, gate_poll: float = 15) -> None:
+    def __init__(
+        self, cloud: Cloud, plane: ControlPlane, reaction: float = 0.2, gate_poll: float = 15
+    ) -> None:
         self.reaction, self._gate_poll = reaction, gate_poll
         self._cloud, self._plane = cloud, plane
         self._paths: dict[str, Path] = {}  # by balancer

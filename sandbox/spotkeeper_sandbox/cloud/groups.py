@@ -75,6 +75,8 @@ class Group:
     redistributing: bool = False
     deleting: bool = False
     retry_at: float = 0
+    synced_sizes: Json = field(default_factory=dict)  # as EKS last copied them
+    synced_at: float = -math.inf
     troubled_since: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -92,6 +94,10 @@ class Group:
     @property
     def balancers(self) -> list[str]:
         return [*self.config["TargetGroupARNs"], *self.config["LoadBalancerNames"]]
+
+    @property
+    def sizes(self) -> Json:
+        return {"minSize": self.min, "maxSize": self.max, "desiredSize": self.desired}
 
     def active(self) -> list[Member]:
         return [member for member in self.members.values() if member.active]

@@ -15,6 +15,7 @@ GAP = "an instance was started in response to a difference between desired and a
 def catch_up(world: World) -> None:
     """Do all that has fallen due, and all that follows from it."""
     world.now = world.clock.now()
+    _sync_nodegroups(world)
     changed = world.wake_at <= world.now
     while world.wake_at <= world.now:
         world.wake_at = math.inf
@@ -28,6 +29,14 @@ def catch_up(world: World) -> None:
             elif not group.members:
                 del world.groups[group.name]
     world.remember(changed)
+
+
+def _sync_nodegroups(world: World) -> None:
+    """Every change of a size comes after a `catch_up`, so these are the sizes of the last sync."""
+    if every := world.timings.nodegroup_sync:
+        last = world.now // every * every
+        for group in (each for each in world.groups.values() if each.synced_at < last):
+            group.synced_sizes, group.synced_at = group.sizes, last
 
 
 def _counted(group: Group) -> list[Member]:

@@ -31,6 +31,7 @@ class Timings:
     experiment_notice: float = NOTICE_SECONDS  # a shorter one is back-dated
     ec2_lag: float = 0  # DescribeInstances shows the world of this long ago, and newer ids are unknown
     group_lag: float = 0  # the same for DescribeAutoScalingGroups and DescribeAutoScalingInstances
+    nodegroup_sync: float = 0  # between EKS's copies of a group's sizes to its node group
 
     @classmethod
     def realistic(cls) -> Self:

@@ -56,7 +56,7 @@ def _described(world: World, group: Group) -> Json:
         **group.config.get(RECORD, {}),
         "capacityType": "SPOT" if spot else "ON_DEMAND",
         "subnets": group.config["VPCZoneIdentifier"].split(","),
-        "scalingConfig": {"minSize": group.min, "maxSize": group.max, "desiredSize": group.desired},
+        "scalingConfig": group.synced_sizes if world.timings.nodegroup_sync else group.sizes,
         "resources": {"autoScalingGroups": [{"name": group.name}]},
     }
     if "launchTemplate" not in found:
@@ -108,6 +108,10 @@ def _node_data(data: Json, labels: Json) -> Json:
     return data | ({"UserData": script} if labels else {})
 
 
+def _for_group(sizes: Json) -> Json:
+    return {"MinSize": sizes["minSize"], "MaxSize": sizes["maxSize"], "DesiredCapacity": sizes["desiredSize"]}
+
+
 def create_nodegroup(world: World, call: Call) -> Json:
     params, cluster, name = call.params, call.params["clusterName"], call.params["nodegroupName"]
     if name in _all(world, cluster):
@@ -134,9 +138,7 @@ def create_nodegroup(world: World, call: Call) -> Json:
     data_of_nodes = _node_data(data, params.get("labels", {}))
     request = builder.launch_settings(world, own, types, 0 if spot else 100, 0, data_of_nodes) | {
         "AutoScalingGroupName": own,
-        "MinSize": sizes["minSize"],
-        "MaxSize": sizes["maxSize"],
-        "DesiredCapacity": sizes["desiredSize"],
+        **_for_group(sizes),
         "VPCZoneIdentifier": ",".join(params["subnets"]),
         "Tags": builder.tags(cluster, False, name, {}),  # a node group's own tags go nowhere else
     }
@@ -174,19 +176,22 @@ def _relaunch_with(world: World, group: Group, found: Json) -> None:
     template.add(_node_data(template.versions[-1].data | data, found["labels"]))
 
 
+def _resize(world: World, group: Group, sizes: Json) -> None:
+    request = {"AutoScalingGroupName": group.name, **_for_group(sizes)}
+    try:
+        group_settings.update_auto_scaling_group(
+            world, Call("autoscaling", "UpdateAutoScalingGroup", request, ADMIN, world.now)
+        )
+    except AwsError as error:
+        raise _invalid(error.message) from error
+    group.synced_sizes = sizes
+
+
 def update_nodegroup_config(world: World, call: Call) -> Json:
     params, (group, found) = call.params, _idle(world, call.params)
     labels, taints = params.get("labels", {}), params.get("taints", {})
-    sizes = {key[0].upper() + key[1:]: size for key, size in params.get("scalingConfig", {}).items()}
-    if "DesiredSize" in sizes:
-        sizes["DesiredCapacity"] = sizes.pop("DesiredSize")
-    resize = Call(
-        "autoscaling", "UpdateAutoScalingGroup", {"AutoScalingGroupName": group.name, **sizes}, ADMIN, 0
-    )
-    try:
-        group_settings.update_auto_scaling_group(world, resize)
-    except AwsError as error:
-        raise _invalid(error.message) from error
+    if "scalingConfig" in params:  # a size that it leaves out is set to EKS's copy, however old
+        _resize(world, group, found["scalingConfig"] | params["scalingConfig"])
     kept = {key: value for key, value in found["labels"].items() if key not in labels.get("removeLabels", ())}
     added = taints.get("addOrUpdateTaints", [])
     changed = {(each["key"], each["effect"]) for each in (*added, *taints.get("removeTaints", ()))}
