@@ -22,10 +22,10 @@ from typing import Any
 from bench.rows import Row
 from scripts import build_layer
 from spotkeeper.drain.api import marks
-from spotkeeper.guard.registration import TIMEOUT_SECONDS
+from spotkeeper.shares.model.shares import SPOT_PERCENT
 from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud.values import Instance
-from spotkeeper_sandbox.cluster.objects import deployment, template
+from spotkeeper_sandbox.cluster.objects import deployment, pod, replica_set, template
 from spotkeeper_sandbox.sandbox import CLUSTER, Sandbox
 from spotkeeper_sandbox.waiting import until
 
@@ -33,6 +33,7 @@ UV = build_layer.ROOT / ".tools/bootstrap/bin/uv"
 PYTHON = build_layer.ROOT / ".tools/python/bin/python3.13"
 RUNTIME_CLIENT = "awslambdaric==4.2.3"
 PODS = 15  # on each node
+TARGET = 0.25  # of the plain build's time
 PLAIN_START = """
 import os, aws_lambda_powertools, boto3, kubernetes, pydantic
 from pydantic import BaseModel
@@ -49,7 +50,8 @@ class RuntimeApi(ThreadingHTTPServer):
     def __init__(self, event: Json) -> None:
         super().__init__(("127.0.0.1", 0), _Exchange)
         self.events = [event]
-        self.answers: Queue[tuple[str, bytes]] = Queue()
+        self.answered = threading.Event()
+        self.answered_at, self.outcome, self.answer = 0.0, "", b""
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -70,7 +72,10 @@ class _Exchange(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(self.server.events.pop()).encode())
 
     def do_POST(self) -> None:
-        self.server.answers.put((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
+        self.server.answered_at = time.perf_counter()
+        self.server.outcome = self.path.rpartition("/")[2]
+        self.server.answer = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.answered.set()
         self.send_response(202)
         self.end_headers()
 
@@ -81,9 +86,9 @@ class _Exchange(BaseHTTPRequestHandler):
 def _build(folder: Path) -> None:
     build_layer.build(UV, folder / "layer")
     build_layer.install_libraries(UV, folder / "plain")
-    install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", PYTHON]
-    for library, target in ((RUNTIME_CLIENT, "runtime"), ("kubernetes", "plain")):
-        subprocess.run([*map(str, install), library, "--target", folder / target], check=True)
+    install = [UV, "pip", "install", "--quiet", "--python", PYTHON, "--target"]
+    subprocess.run([*map(str, install), folder / "runtime", RUNTIME_CLIENT, "--compile-bytecode"], check=True)
+    subprocess.run([*map(str, install), folder / "plain", "kubernetes"], check=True)
 
 
 def _environment(sandbox: Sandbox, name: str, *paths: Path) -> dict[str, str]:
@@ -92,10 +97,10 @@ def _environment(sandbox: Sandbox, name: str, *paths: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _function(sandbox: Sandbox, name: str, folder: Path, event: Json) -> Iterator[int]:
+def _function(sandbox: Sandbox, name: str, folder: Path, api: RuntimeApi) -> Iterator[int]:
     """Gives the process's id. Leaving waits for the invocation to succeed."""
     function = sandbox.stack.functions[name]
-    with RuntimeApi(event) as api:
+    with api:
         environment = _environment(sandbox, name, folder / "layer", folder / "runtime")
         environment["AWS_LAMBDA_RUNTIME_API"] = f"127.0.0.1:{api.server_port}"
         command = [str(PYTHON), "-m", "awslambdaric", function.handler]
@@ -104,14 +109,14 @@ def _function(sandbox: Sandbox, name: str, folder: Path, event: Json) -> Iterato
         ) as process:
             try:
                 yield process.pid
-                path, answer = api.answers.get(timeout=60)
+                api.answered.wait(timeout=60)
             except Empty:
-                raise RuntimeError(f"the function stalled; it answered {list(api.answers.queue)}") from None
+                raise RuntimeError(f"the function stalled; it answered {api.answer!r}") from None
             finally:
                 process.kill()
                 api.shutdown()
-    if not path.endswith("/response"):
-        raise RuntimeError(f"the function failed: {answer.decode()}")
+    if api.outcome != "response":
+        raise RuntimeError(f"the function failed: {api.answer.decode() or 'no answer'}")
 
 
 def _cold_drain(sandbox: Sandbox, folder: Path, instance: Instance) -> tuple[float, float]:
@@ -126,7 +131,7 @@ def _cold_drain(sandbox: Sandbox, folder: Path, instance: Instance) -> tuple[flo
     mirror.start()
     (event,) = sandbox.cloud.interrupt([instance.id], announce=False)
     began = time.perf_counter()
-    with _function(sandbox, "drain", folder, event) as pid:
+    with _function(sandbox, "drain", folder, RuntimeApi(event)) as pid:
         seconds = cordons.get(timeout=60) - began
         until(lambda: not sandbox.cluster.pods(node=instance.private_dns), "the node to empty")
         (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
@@ -135,21 +140,43 @@ def _cold_drain(sandbox: Sandbox, folder: Path, instance: Instance) -> tuple[flo
     return seconds, int(kilobytes) / 1024
 
 
+def _cold_answer(sandbox: Sandbox, name: str, folder: Path, url: str, request: Json) -> tuple[float, Json]:
+    """Seconds to a webhook's answer, and its response to the API server."""
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+    path = {"cluster": CLUSTER, "secret": url.rpartition("/")[2]}
+    api = RuntimeApi({"pathParameters": path, "body": json.dumps(review)})
+    began = time.perf_counter()
+    with _function(sandbox, name, folder, api):
+        pass
+    return api.answered_at - began, json.loads(json.loads(api.answer)["body"])["response"]
+
+
+def _cold_admit(sandbox: Sandbox, folder: Path, name: str) -> float:
+    """Seconds to the answer about a new ReplicaSet's pod, which is the most that a call does."""
+    pods = template(name, labels={SPOT_PERCENT: "70"})
+    made = sandbox.cluster.api.create(
+        "/apis/apps/v1/namespaces/default/replicasets", replica_set(name, 0, pods)
+    )
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": made["metadata"]["uid"]}
+    new = pod(name, pods)
+    new["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    request = {"uid": "1", "operation": "CREATE", "namespace": "default", "object": new}
+    seconds, response = _cold_answer(sandbox, "admit", folder, sandbox.webhook_url(CLUSTER) or "", request)
+    if "patch" not in response:
+        raise RuntimeError(f"admit chose no market: {response}")
+    return seconds
+
+
 def _cold_guard(sandbox: Sandbox, folder: Path, instance: Instance) -> float:
     """Seconds to the answer to a node's first eviction, which is the most that a call does."""
     cluster, url = sandbox.cluster, sandbox.guard_url(CLUSTER) or ""
     where = {"namespace": "default", "name": cluster.pods(node=instance.private_dns)[0]["metadata"]["name"]}
-    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-    body = json.dumps({**review, "request": {"uid": "1", "subResource": "eviction", **where}})
     cluster.kubectl("cordon", instance.private_dns)
-    began = time.perf_counter()
-    event = {"pathParameters": {"cluster": CLUSTER, "secret": url.rpartition("/")[2]}, "body": body}
-    with _function(sandbox, "guard", folder, event):
-        pass
-    seconds, node = time.perf_counter() - began, cluster.node(instance.private_dns)
-    if not marks.deferral_of(node):
+    request = {"uid": "1", "subResource": "eviction", **where}
+    seconds, response = _cold_answer(sandbox, "guard", folder, url, request)
+    if response["allowed"]:
         raise RuntimeError("the guard let the eviction pass")
-    marks.end_deferral(cluster.api, node, keep_record=False)
+    marks.end_deferral(cluster.api, cluster.node(instance.private_dns), keep_record=False)
     cluster.kubectl("uncordon", instance.private_dns)
     return seconds
 
@@ -165,8 +192,8 @@ def _plain_start(sandbox: Sandbox, folder: Path) -> float:
 def run(repeats: int) -> list[Row]:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return [Row("cold start: the built layer runs only on x86-64 Linux", "", [])]
-    seconds, megabytes, plain, guarding = [], [], [], []
-    with TemporaryDirectory() as scratch, Sandbox(functions=False) as sandbox:
+    seconds, megabytes, plain, guarding, admitting = [], [], [], [], []
+    with TemporaryDirectory() as scratch, Sandbox(functions=False, webhook=True) as sandbox:
         _build(folder := Path(scratch))
         sandbox.cluster.kubelet.start_seconds = sandbox.cluster.kubelet.stop_seconds = 0
         doomed = sandbox.add_group("pool", repeats, max_size=repeats, on_demand_percent=0)
@@ -176,22 +203,28 @@ def run(repeats: int) -> list[Row]:
         sandbox.lambdas.add(sandbox.stack.functions["reconcile"])
         sandbox.run_schedule()  # as it has within the last minute, on any real stack
         sandbox.cloud.serve("lambda", "Invoke", lambda call: {"StatusCode": 202})  # a drain would take cores
-        for instance in doomed:
+        for number, instance in enumerate(doomed):
             sandbox.cluster.settle()
             plain.append(_plain_start(sandbox, folder))
             guarding.append(_cold_guard(sandbox, folder, instance))
+            admitting.append(_cold_admit(sandbox, folder, f"shared-{number}"))
             took, peak = _cold_drain(sandbox, folder, instance)
             seconds.append(took)
             megabytes.append(peak)
-    quick = median(seconds) <= 0.4 * median(plain)
+
+    def against_plain(measure: str, ours: list[float]) -> Row:
+        met = median(ours) <= TARGET * median(plain)
+        return Row(measure, "s", ours, plain, "plain build's imports", f"{TARGET}x its time", met)
+
     return [
-        Row("cold start to the cordon", "s", seconds, plain, "plain build's imports", "0.4x its time", quick),
-        Row("memory of that drain", "MB", megabytes, target="under 256 MB", met=max(megabytes) < 256),
+        against_plain("cold start of drain, to the cordon", seconds),
+        against_plain("cold start of the guard, to its answer", guarding),
+        against_plain("cold start of admit, to its answer", admitting),
         Row(
-            "cold guard, to its answer",
-            "s",
-            guarding,
-            target=f"under {TIMEOUT_SECONDS} s",
-            met=max(guarding) < TIMEOUT_SECONDS,
+            f"memory of drain, for a node of {PODS} pods",
+            "MB",
+            megabytes,
+            target="under 256 MB",
+            met=max(megabytes) < 256,
         ),
     ]
