@@ -3,9 +3,11 @@
 import compileall
 import gzip
 import json
+import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Set
 from modulefinder import ModuleFinder
 from pathlib import Path
 from py_compile import PycInvalidationMode
@@ -41,8 +43,16 @@ def copy_package(target: Path) -> None:
             shutil.copy(source, copy)
 
 
-def trim_service_models(data: Path) -> None:
-    """To make a client, botocore lists all 400 services and parses one's model, which is mostly prose."""
+def words_in(package: Path) -> set[str]:
+    """Among them is the name of each call to AWS, since none is put together at run time."""
+    return {word for source in package.rglob("*.py") for word in re.findall(r"\w+", source.read_text())}
+
+
+def trim_service_models(data: Path, words: Set[str]) -> None:
+    """To make a client, botocore lists all 400 services and parses one's model.
+
+    That is mostly prose, and operations that `words` do not name.
+    """
     named = get_args(FunctionServiceName)
     for service in [path for path in data.iterdir() if path.is_dir() and path.name not in named]:
         shutil.rmtree(service)
@@ -50,7 +60,7 @@ def trim_service_models(data: Path) -> None:
     for packed in list(data.glob("*/*/service-2.json.gz")):
         model = json.loads(gzip.decompress(packed.read_bytes()), object_hook=_without_prose)
         prefixes.add(model["metadata"]["endpointPrefix"])
-        _write(packed.with_suffix(""), model)
+        _write(packed.with_suffix(""), _only_operations(model, words))
         packed.unlink()
     endpoints = json.loads((data / "endpoints.json").read_bytes())
     for partition in endpoints["partitions"]:
@@ -62,6 +72,18 @@ def _without_prose(node: dict[str, Any]) -> dict[str, Any]:
     if isinstance(node.get("documentation"), str):  # a shape may have a member of that name
         del node["documentation"]
     return node
+
+
+def _only_operations(model: dict[str, Any], words: Set[str]) -> dict[str, Any]:
+    named = {word.replace("_", "") for word in words}  # create_fleet names CreateFleet
+    operations = {name: each for name, each in model["operations"].items() if name.lower() in named}
+    shapes: dict[str, Any] = {}
+    waiting = [operations]
+    while waiting:
+        for name in set(re.findall(r'"shape": "([^"]+)"', json.dumps(waiting.pop()))) - shapes.keys():
+            shapes[name] = model["shapes"][name]
+            waiting.append(shapes[name])
+    return model | {"operations": operations, "shapes": dict(sorted(shapes.items()))}
 
 
 def _write(path: Path, document: object) -> None:
@@ -79,7 +101,7 @@ def build(uv: str | Path, target: Path) -> None:
     install_libraries(uv, target)
     shutil.rmtree(target / "bin")  # scripts, which name this machine's Python
     copy_package(target)
-    trim_service_models(target / "botocore" / "data")
+    trim_service_models(target / "botocore" / "data", words_in(target / "spotkeeper"))
     compile_bytecode(target)
     if (size := sum(path.stat().st_size for path in target.rglob("*") if path.is_file())) > MOST_BYTES:
         sys.exit(f"the layer has {size >> 20} MB, and Lambda takes {MOST_BYTES >> 20}")

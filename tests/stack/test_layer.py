@@ -6,7 +6,7 @@ from pathlib import Path
 import botocore.session
 from botocore.loaders import Loader
 
-from scripts.build_layer import ROOT, copy_package, trim_service_models
+from scripts.build_layer import ROOT, SOURCES, copy_package, trim_service_models, words_in
 from spotkeeper import advise, agent, cli, operate, replay
 from tests.stack.reach import aws_words, modules_of
 
@@ -25,12 +25,27 @@ def test_the_layer_has_all_that_a_function_imports_and_no_part_that_only_the_com
     assert not [module for module in shipped if module.startswith(tuple(each.__name__ for each in commands))]
 
 
-def test_trimmed_service_models_still_make_every_client_with_the_same_endpoint(tmp_path):
-    used = SERVICES & set().union(*map(aws_words, FUNCTIONS))
+def outline(shape, within=()):
+    """All that can be sent or received in it."""
+    if shape is None or shape.name in within:
+        return None
+    parts = {key: getattr(shape, key) for key in ("member", "key", "value") if hasattr(shape, key)}
+    parts |= getattr(shape, "members", {})
+    inner = {name: outline(part, (*within, shape.name)) for name, part in parts.items()}
+    return shape.type_name, shape.serialization, inner
+
+
+def outline_of_call(client, method):
+    operation = client.service_model.operation_model(client.method_to_api_mapping[method])
+    return [*map(outline, (operation.input_shape, operation.output_shape, *operation.error_shapes))]
+
+
+def test_trimmed_service_models_still_make_every_call_in_the_same_way(tmp_path):
+    words = set().union(*map(aws_words, FUNCTIONS))
+    used = SERVICES & words
     unused = shutil.ignore_patterns(*SERVICES - used - {"s3"})
-    trim_service_models(
-        shutil.copytree(Path(botocore.__file__).with_name("data"), tmp_path / "data", ignore=unused)
-    )
+    data = shutil.copytree(Path(botocore.__file__).with_name("data"), tmp_path / "data", ignore=unused)
+    trim_service_models(data, words_in(SOURCES))
     whole, trimmed = botocore.session.get_session(), botocore.session.get_session()
     trimmed.register_component("data_loader", Loader([tmp_path / "data"], include_default_search_paths=False))
 
@@ -39,4 +54,6 @@ def test_trimmed_service_models_still_make_every_client_with_the_same_endpoint(t
         for region in ("us-east-1", "cn-north-1", "us-gov-west-1"):
             ours, theirs = (session.create_client(service, region).meta for session in (trimmed, whole))
             assert ours.endpoint_url == theirs.endpoint_url
-            assert ours.method_to_api_mapping == theirs.method_to_api_mapping
+        for method in words & theirs.method_to_api_mapping.keys():
+            assert outline_of_call(ours, method) == outline_of_call(theirs, method)
+        assert len(ours.method_to_api_mapping) < len(theirs.method_to_api_mapping)
