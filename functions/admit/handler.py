@@ -2,15 +2,16 @@
 
 import os
 
-from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
+from spotkeeper.jobs.startup import cold_start
 
-from spotkeeper.aws.session import Aws
-from spotkeeper.clock import Clock
-from spotkeeper.jobs.admit import Webhook
-from spotkeeper.values import Json
+with cold_start():
+    from spotkeeper.aws.session import Aws
+    from spotkeeper.clock import Clock
+    from spotkeeper.jobs.admit import Admit
+    from spotkeeper.values import Json
 
-webhook = Webhook(Aws(), Clock(), os.environ["TABLE_NAME"], os.environ["WEBHOOK_SECRET_ARN"])
+    admit = Admit(Aws(), Clock(), os.environ["TABLE_NAME"], os.environ["WEBHOOK_SECRET_ARN"])
 
 
 def handler(event: Json, context: object) -> Json:
-    return webhook.answer(APIGatewayProxyEventV2(event))
+    return admit.answer(event)

@@ -1,7 +1,5 @@
 """The admit function's work: an API server's call about a new pod."""
 
-from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
-
 from spotkeeper.aws.session import Aws
 from spotkeeper.aws.table import Table
 from spotkeeper.clock import Clock
@@ -12,7 +10,7 @@ from spotkeeper.shares.policy.admission import read_request
 from spotkeeper.values import Json
 
 
-class Webhook:
+class Admit:
     def __init__(self, aws: Aws, clock: Clock, table_name: str, secret_arn: str) -> None:
         self._aws, self._clock, self._secret_arn = aws, clock, secret_arn
         self._clusters = Clusters(aws)
@@ -23,7 +21,7 @@ class Webhook:
         for service in ("secretsmanager", "eks", "sts"):
             aws.client(service)
 
-    def answer(self, event: APIGatewayProxyEventV2) -> Json:
+    def answer(self, event: Json) -> Json:
         return webhooks.answer(self._aws, self._secret_arn, event, self._review)
 
     def _review(self, cluster: str, body: str | bytes) -> Json:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
-
 from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.context import Context
 from spotkeeper.checks import trial
@@ -39,7 +37,7 @@ class Guard:
         for service in ("secretsmanager", "eks", "sts", "lambda"):
             aws.client(service)
 
-    def answer(self, context: Context, event: APIGatewayProxyEventV2) -> Json:
+    def answer(self, context: Context, event: Json) -> Json:
         return webhooks.answer(context.aws, self._secret_arn, event, partial(self._review, context))
 
     def check(self, event: object) -> Json:

@@ -5,8 +5,6 @@ import json
 from base64 import b64decode
 from collections.abc import Callable
 
-from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
-
 from spotkeeper.aws.secrets import read_secret
 from spotkeeper.aws.session import Aws
 from spotkeeper.errors import BadReview
@@ -19,17 +17,32 @@ SECRET_SECONDS = 300
 Review = Callable[[str, str | bytes], Json]  # of a cluster's name and the body
 
 
-def answer(aws: Aws, secret_arn: str, event: APIGatewayProxyEventV2, review: Review) -> Json:
-    cluster, given = event.path_parameters["cluster"], event.path_parameters["secret"]
-    path = secret_path("", read_secret(aws, secret_arn, SECRET_SECONDS), cluster)
-    if not hmac.compare_digest(path.rpartition("/")[2].encode(), given.encode()):
+def answer(aws: Aws, secret_arn: str, event: Json, review: Review) -> Json:
+    """Powertools' class for the event comes with those of all other events, which slows a cold start."""
+    cluster, given = event["pathParameters"]["cluster"], event["pathParameters"]["secret"]
+    if not _is_path_of(cluster, given, read_secret(aws, secret_arn, SECRET_SECONDS)):
         return _reply(404, {"message": "Not Found"})  # not logged: strangers must not run up the bill
-    body = event.body or ""
     try:
-        return _reply(200, review(cluster, b64decode(body) if event.is_base64_encoded else body))
+        return _reply(200, review(cluster, _body(event)))
     except BadReview as error:
         log.warning("bad_review", extra={"cluster": cluster, "reason": str(error)})
         return _reply(400, {"message": str(error)})
+
+
+def _is_path_of(cluster: str, given: str, secret: str) -> bool:
+    try:
+        expected = secret_path("", secret, cluster).rpartition("/")[2]
+        return hmac.compare_digest(expected.encode(), given.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def _body(event: Json) -> str | bytes:
+    body: str = event.get("body") or ""
+    try:
+        return b64decode(body) if event.get("isBase64Encoded") else body
+    except ValueError:
+        raise BadReview("the body is not the base64 that it is said to be") from None
 
 
 def _reply(status: int, body: Json) -> Json:
