@@ -1,4 +1,4 @@
-# The cluster's side of spotkeeper. See docs/terraform.md.
+# The cluster's side of spotkeeper. See docs/deploying.md#argo-cd-and-flux.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:

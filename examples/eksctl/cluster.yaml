@@ -1,4 +1,4 @@
-# A spot node group and its on-demand twin. See docs/terraform.md.
+# A spot node group and its on-demand twin. See docs/deploying.md#eksctl.
 #
 #   eksctl create cluster -f cluster.yaml
 #   spotkeeper connect prod --group web --twin

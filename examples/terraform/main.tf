@@ -1,5 +1,5 @@
 # A private cluster from terraform-aws-eks, with a managed and a self-managed spot group, under spotkeeper.
-# See docs/terraform.md.
+# See docs/deploying.md#terraform.
 
 terraform {
   required_providers {

@@ -16,7 +16,6 @@ from fnmatch import fnmatch
 import pytest
 import yaml
 
-from spotkeeper.operate import releases
 from spotkeeper_sandbox.cloud import Timings
 from spotkeeper_sandbox.cloud.permissions import ACTIONS
 from spotkeeper_sandbox.cloud.values import ACCOUNT
@@ -35,6 +34,17 @@ pytestmark = [
 def commands(page):
     blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     return [line.partition(" #")[0].strip() for block in blocks for line in block.splitlines()]
+
+
+def expected_output(page):
+    """Each block of commands that the page shows output for, with that output's lines."""
+    pairs = re.findall(r"^```sh\n([^`]*)```\n\n```text\n([^`]*)```", (ROOT / page).read_text(), re.MULTILINE)
+    return [(typed.splitlines(), shown.splitlines()) for typed, shown in pairs]
+
+
+def steady(text):
+    """Without the spacing, times and generated names, which differ from run to run."""
+    return " ".join(re.sub(r"\+[\d.]+ s|\bi-\w+|\bip-\S+|\bweb-\S+|\bpool-\d+", "_", text).split())
 
 
 def rights(command):
@@ -108,7 +118,7 @@ def shell(site, tmp_path):
     site.serve(2)
     shell = Shell(site, tmp_path)
     shell.names = {"MY-CLUSTER": "demo", "MY-GROUP": site.name, "MY-NODE": site.node_of(old)}
-    shell.names |= {"111122223333": ACCOUNT, "MY-NODE-ROLE": "node"}
+    shell.names |= {"111122223333": ACCOUNT, "MY-NODE-ROLE": "node", "MY-EMAIL": "ops@example.com"}
     return shell
 
 
@@ -143,11 +153,10 @@ def test_the_first_hour(site, shell):
         if used := re.match(r"spotkeeper (\w+)", command):
             assert unlisted(site.cloud.calls, used[1]) == set(), command
 
-    assert "default/web" in said["spotkeeper assess"] or "1 safe" in said["spotkeeper assess"]
-    assert said["spotkeeper --version"].count(releases.own()) == 2
-    assert "DryRun" in said["spotkeeper status"] and "unprotected" in said["spotkeeper status"]
-    assert "Ready for an interruption" in said["spotkeeper doctor"]
-    assert "The drill passed" in said["spotkeeper drill MY-NODE --real"]
-    assert "Drills" in said["spotkeeper report"]
+    blocks = expected_output("docs/first-hour.md")
+    assert len(blocks) == (ROOT / "docs/first-hour.md").read_text().count("```text")
+    for typed, shown in blocks:
+        printed = steady(" ".join(said[command] for command in typed))
+        assert [line for line in shown if steady(line) not in printed] == [], typed
     assert "Outages avoided" in (shell.folder / "report.html").read_text()
     assert (site.entries(), site.hooks(), cloudformation.deleted) == ([], [], True)

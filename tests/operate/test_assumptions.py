@@ -84,10 +84,9 @@ def test_each_assumption_has_a_case_for_each_verdict():
 
 
 def test_the_manual_lists_the_assumptions_that_a_drill_judges_and_says_how():
-    section = (DOCS / "limits.md").read_text().partition("## Not yet run on AWS")[2].partition("\n## ")[0]
-    listed = [" ".join(each.split()) for each in re.findall(r"^- (.+(?:\n  .+)*)", section, re.M)]
-    assert listed == [each.words for each in ASSUMPTIONS]
-    assert all(f"\n| `{each.check}` |" in (DOCS / "commands.md").read_text() for each in ASSUMPTIONS)
+    section = (DOCS / "limits.md").read_text().partition("## Assumptions about AWS")[2].partition("\n## ")[0]
+    listed = re.findall(r"^\| `(\w+)` \| (.+?) \| .+ \|$", section, re.M)
+    assert listed == [(each.check, each.words) for each in ASSUMPTIONS]
 
 
 def test_a_late_replacement_is_blamed_on_its_boot_only_if_its_group_heard_of_the_drill():

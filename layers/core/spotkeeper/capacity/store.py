@@ -1,4 +1,4 @@
-"""Pools in the state table. Each item holds one value as JSON in `body`; docs/state.md gives the format."""
+"""Pools in the state table. Each item holds one value as JSON; see docs/contributing.md#stored-state."""
 
 from collections.abc import Callable
 from contextlib import suppress

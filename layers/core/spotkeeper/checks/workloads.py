@@ -14,7 +14,7 @@ from spotkeeper.values import NOTICE_SECONDS, Json, some
 _HANDLERS = ("node-termination-handler", "spot-termination-notice-handler", "spot-termination-handler")
 _TOOLING = ("cluster-autoscaler", "karpenter", "coredns", "aws-load-balancer-controller", "metrics-server")
 # A required one would strand them wherever on-demand nodes, or their labels, are missing.
-_PIN = "give them a preferred node affinity for on-demand nodes (docs/commands.md has one)"
+_PIN = "give them a preferred node affinity for on-demand nodes (docs/settings.md has one)"
 _UNFIT = {
     "grace": (
         f"workloads on spot need longer to stop than the {NOTICE_SECONDS} s of a notice",

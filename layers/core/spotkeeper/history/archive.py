@@ -1,4 +1,4 @@
-"""Samples and days in the state table. docs/state.md gives the format.
+"""Samples and days in the state table. docs/contributing.md#stored-state gives the format.
 
 Nothing is ever added to: a record is worked out whole and put under a key of its own time. So a repeat,
 or a second writer, writes the same again.

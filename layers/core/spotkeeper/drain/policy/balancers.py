@@ -2,7 +2,7 @@
 
 A pod's own balancers are those whose target is its address, or its node under the Local traffic policy.
 Where the targets can be read, their states tell when a change has been made. Elsewhere it is given fixed
-times. docs/traffic.md#load-balancers has their sources.
+times. docs/drain.md#load-balancers has their sources.
 """
 
 from collections.abc import Iterable, Sequence

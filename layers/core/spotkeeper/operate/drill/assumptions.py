@@ -1,6 +1,6 @@
 """What spotkeeper takes for granted of AWS and no document promises, judged by what a drill has seen.
 
-`ASSUMPTIONS` is the list in docs/limits.md, word for word. One has held only if this drill could have
+`ASSUMPTIONS` is the table in docs/limits.md, word for word. One has held only if this drill could have
 broken it.
 """
 
