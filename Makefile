@@ -18,7 +18,7 @@ test: install
 	$(BIN)/pytest -q -n 6 --dist loadgroup # more workers than cores, since the tests mostly wait
 
 bench: install
-	$(BIN)/python -m bench
+	$(BIN)/python -m bench $(TOPICS)
 
 soak: install
 	$(BIN)/python -m soak

@@ -3,11 +3,12 @@
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import typer
 
-from bench._topics import ROOT, TOPICS, measure
+from bench._topics import ROOT, TOPICS, measure, turns
 
 
 def main(
@@ -23,7 +24,12 @@ def main(
         measure(topics[0], repeats, write)
         return
     options = ["--write" if write else "--no-write", *([f"--repeats={repeats}"] if repeats else [])]
-    if failed := [topic for topic in topics or TOPICS if not _succeeds(topic, options)]:
+    failed: list[str] = []
+    for turn in turns(topics or TOPICS):
+        with ThreadPoolExecutor(len(turn)) as threads:
+            runs = {topic: threads.submit(_succeeds, topic, options) for topic in turn}
+        failed += [topic for topic, run in runs.items() if not run.result()]
+    if failed:
         sys.exit(f"These failed, and keep their earlier tables: {', '.join(failed)}")
 
 
@@ -31,8 +37,7 @@ def _succeeds(topic: str, options: list[str]) -> bool:
     """In a process of its own, so that it inherits no other topic's memory, threads or crash."""
     typer.echo(f"measuring {topic}", err=True)
     began = time.monotonic()
-    with subprocess.Popen([sys.executable, "-m", "bench", topic, *options], cwd=ROOT) as child:
-        failed = child.wait()
+    failed = subprocess.call([sys.executable, "-m", "bench", topic, *options], cwd=ROOT)
     typer.echo(f"{topic} {'failed after' if failed else 'took'} {time.monotonic() - began:.0f} s", err=True)
     return not failed
 

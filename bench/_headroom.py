@@ -30,7 +30,6 @@ class Outcome:
     lost: float  # replica-seconds
     killed: int  # pods that went with their machine
     spare: int  # nodes beyond those that the pods fill
-    launched: int  # from the notice until the room was whole again
 
 
 def spotpool(**spec: object) -> Json:
@@ -89,8 +88,8 @@ ESTATES: dict[str, Callable[[Sandbox, str], AbstractContextManager[Ask]]] = {
 }
 
 
-def play(sandbox: Sandbox, estate: str, headroom: str, *, whole: bool, boot: float, start: float) -> Outcome:
-    """`whole` takes a type and zone, and not one node. With an endless `boot`, nodes come once it is over."""
+def play(sandbox: Sandbox, estate: str, headroom: str, *, boot: float, start: float) -> Outcome:
+    """A type and zone is reclaimed. With an endless `boot`, nodes come once it is over."""
     cluster, cloud = sandbox.cluster, sandbox.cloud
     with ESTATES[estate](sandbox, headroom) as ask:
         for name, cpu in WORKLOADS.items():
@@ -98,7 +97,7 @@ def play(sandbox: Sandbox, estate: str, headroom: str, *, whole: bool, boot: flo
             cluster.settle()
         ask()
         _await_room(sandbox, headroom)
-        before, doomed = cloud.instances(), _fullest(sandbox)[: None if whole else 1]
+        before, doomed = cloud.instances(), _fullest(sandbox)
         quick, sandbox.nodes.boot, cluster.kubelet.start_seconds = sandbox.nodes.boot, boot, start
         with Meter(cluster, "default") as meter:
             cloud.interrupt([each.id for each in doomed])
@@ -115,7 +114,7 @@ def play(sandbox: Sandbox, estate: str, headroom: str, *, whole: bool, boot: flo
             _await_room(sandbox, headroom)
     killed = sum(not each.pod.startswith(HEADROOM) for each in sandbox.nodes.killed)
     spare = sum(each.alive for each in before) - NODES
-    return Outcome(meter.replica_seconds_lost, killed, spare, len(cloud.instances()) - len(before))
+    return Outcome(meter.replica_seconds_lost, killed, spare)
 
 
 def _is_whole(meter: Meter) -> bool:

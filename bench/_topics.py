@@ -4,6 +4,7 @@ import os
 import pkgutil
 import platform
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +20,15 @@ TOPICS = [
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
     if module.name != "rows" and not module.name.startswith("_")
 ]
+TOGETHER = ("balancers", "drainers", "headroom")  # these mostly wait, and time nothing
+
+
+def turns(topics: Sequence[str]) -> list[list[str]]:
+    """In the order given. Those that can run together do so at the turn of the first."""
+    grouped: dict[str, list[str]] = {}
+    for topic in dict.fromkeys(topics):
+        grouped.setdefault(TOGETHER[0] if topic in TOGETHER else topic, []).append(topic)
+    return list(grouped.values())
 
 
 def measure(topic: str, repeats: int | None, write: bool) -> None:

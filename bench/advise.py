@@ -1,4 +1,4 @@
-"""`spotkeeper advise` on a million generated price records, as the AWS CLI prints them and as CSV."""
+"""`spotkeeper advise` on generated price records, as the AWS CLI prints them and as CSV."""
 
 import json
 import random
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from bench._command import timed
 from bench.rows import Row
 
-RECORDS = 1_000_000
+RECORDS = (100_000, 1_000_000)
 SIZES = ["large", "xlarge", "2xlarge", "4xlarge", "8xlarge"]
 TYPES = [
     f"{series}{generation}{kind}.{size}"
@@ -48,14 +48,14 @@ def write(folder: Path, records: int) -> list[Path]:
 def run(repeats: int) -> list[Row]:
     rows = []
     with TemporaryDirectory() as folder:
-        for path in write(Path(folder), RECORDS):
+        for records, path in ((count, each) for count in RECORDS for each in write(Path(folder), count)):
             runs = [timed("advise", "--prices", path, "--output", "json") for _ in range(repeats)]
             if any(json.loads(printed)["matched"] != 6 * len(TYPES) for _, _, printed in runs):
                 raise RuntimeError(f"advise missed offerings in {path.name}")
             seconds, megabytes = [each[0] for each in runs], [each[1] for each in runs]
-            what = f"advise, a million records as {path.suffix[1:].upper()}"
+            what = f"{records:,} records as {path.suffix[1:].upper()}"
             rows += [
-                Row(what, "s", seconds, target="under 5 s", met=median(seconds) < 5),
+                Row(f"{what}: time", "s", seconds, target="under 5 s", met=median(seconds) < 5),
                 Row(f"{what}: peak memory", "MB", megabytes, target="under 1 GB", met=max(megabytes) < 1000),
             ]
     return rows

@@ -8,6 +8,7 @@ from bench._command import timed
 from bench.rows import Row
 from spotkeeper_sandbox.cluster.plane import ControlPlane
 
+REPEATS = 2
 TARGET_SECONDS = {500: 2, 50_000: 20}
 TARGET_MEGABYTES = 1000
 
@@ -24,9 +25,9 @@ def run(repeats: int) -> list[Row]:
         if len(judged) != workloads:
             raise RuntimeError(f"assess judged {len(judged)} of {workloads} workloads")
         seconds, megabytes = map(list, zip(*runs, last, strict=True))
-        what = f"assess, {pods:,} pods of {workloads:,} workloads"
+        what = f"{pods:,} pods of {workloads:,} workloads"
         rows += [
-            Row(what, "s", seconds, target=f"under {target} s", met=median(seconds) < target),
+            Row(f"{what}: time", "s", seconds, target=f"under {target} s", met=median(seconds) < target),
             Row(
                 f"{what}: peak memory",
                 "MB",

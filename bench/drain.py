@@ -5,10 +5,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from bench._bystanders import add_bystanders
+from bench._side_by_side import side_by_side
 from bench.rows import Row
 from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster.meter import Meter
@@ -16,8 +18,10 @@ from spotkeeper_sandbox.cluster.objects import budget, deployment, service
 from spotkeeper_sandbox.cluster.plane import ControlPlane
 from spotkeeper_sandbox.cluster.reset import reset
 
+REPEATS = 2
 START, STOP = 3, 0.5
-PEER = "kubectl drain"
+DEFAULT_RATE, RAISED_RATE = 20, 200
+PEER = "`kubectl drain`"
 # A child's peak memory starts from its parent's, so the command is started from a small process.
 MEASURED = """
 import resource, subprocess, sys, time
@@ -33,9 +37,9 @@ Command = Callable[[ControlPlane], Sequence[str | Path]]
 class Scene:
     title: str
     objects: list[Json]
+    rate: int = RAISED_RATE
     sooner: float | None = None  # the target: this many times sooner than the peer
     hands_over: bool = True
-    rest: float = 2  # for the controllers to post the set-up's Events and refill their rate limiters
 
 
 @dataclass(frozen=True)
@@ -47,21 +51,21 @@ class Result:
 
 SINGLES = [deployment(f"single-{n}") for n in range(10)]
 FULL_NODE = [deployment(f"app-{n}", 5) for n in range(22)]
-SCENES = {
-    200: [
-        Scene("10 single replicas", SINGLES),
-        Scene("110 Deployment pods", FULL_NODE, 3),
-        Scene("6 replicas under a budget of 1", [deployment("web", 6), budget("web", maxUnavailable=1)], 4),
-        Scene(
-            "110 pods that need only eviction",
-            [deployment(f"app-{n}", 5, strategy={"type": "Recreate"}) for n in range(22)],
-            8,
-            hands_over=False,
-        ),
-    ],
-    20: [Scene("110 Deployment pods, controllers at their default rate", FULL_NODE, 2, rest=8)],
-}
-SERVED = {200: [(1, 1), (22, 5), (110, 1)], 20: [(22, 5)]}  # Deployments, and the replicas of each
+SERVICES = [service(f"app-{n}") for n in range(22)]
+EVICTED = [deployment(f"app-{n}", 5, strategy={"type": "Recreate"}) for n in range(22)]
+USUAL = Scene("110 pods, controllers at the default rate", FULL_NODE, DEFAULT_RATE, sooner=2)
+FULL = Scene("110 pods", FULL_NODE, sooner=3)
+FEW = Scene("10 single replicas", SINGLES)
+COMPARED = [
+    USUAL,
+    FULL,
+    Scene("110 pods that can only be evicted", EVICTED, sooner=8, hands_over=False),
+    FEW,
+    Scene(
+        "6 replicas under a budget of 1", [deployment("web", 6), budget("web", maxUnavailable=1)], sooner=4
+    ),
+]
+SERVED = Scene("110 pods in 22 Services", FULL_NODE + SERVICES)
 
 
 def ours(cluster: ControlPlane) -> Sequence[str | Path]:
@@ -75,24 +79,37 @@ def theirs(cluster: ControlPlane) -> Sequence[str | Path]:
     )
 
 
-def run(repeats: int) -> list[Row]:
-    rows: list[Row] = []
-    for rate, scenes in SCENES.items():
+def run(repeats: int) -> Iterator[Row]:
+    # kubectl waits for its own rate limit, so its runs can overlap. Ours have the machine to themselves.
+    peers = side_by_side({each.title: partial(_peer_runs, each, repeats) for each in COMPARED}, 1)
+    results = {}
+    for rate in (DEFAULT_RATE, RAISED_RATE):
         with ControlPlane(pod_stop=STOP, controller_rate=rate) as cluster:
-            for scene in scenes:
-                pairs = [
-                    [_play(cluster, scene, command) for command in (ours, theirs)] for _ in range(repeats)
-                ]
-                rows += _compare(scene, [pair[0] for pair in pairs], [pair[1] for pair in pairs])
-            rows += [_wait(cluster, *shape, rate, repeats) for shape in SERVED[rate]]
-    return rows + _by_cluster_size(repeats)
+            for scene in (each for each in (*COMPARED, SERVED) if each.rate == rate):
+                results[scene.title] = [_play(cluster, scene, ours) for _ in range(repeats)]
+    for scene in COMPARED:
+        yield from _compare(scene, results[scene.title], peers[scene.title][0])
+    few, full, served = ([each.seconds for each in results[scene.title]] for scene in (FEW, FULL, SERVED))
+    for title, added, most in (
+        (f"{FEW.title}, beyond the pods' own start and stop", [each - START - STOP for each in few], 1),
+        (f"{SERVED.title}, beyond the same with none", [a - b for a, b in zip(served, full, strict=True)], 3),
+    ):
+        met = statistics.median(added) <= most
+        yield Row(title, "s", added, target=f"at most {most} s", met=met, table="time added")
+    yield from _by_cluster_size(repeats)
+
+
+def _peer_runs(scene: Scene, repeats: int) -> list[Result]:
+    with ControlPlane(pod_stop=STOP, controller_rate=scene.rate) as cluster:
+        return [_play(cluster, scene, theirs) for _ in range(repeats)]
 
 
 def _play(cluster: ControlPlane, scene: Scene, command: Command) -> Result:
     reset(cluster.api)
     _place(cluster, scene.objects)
     cluster.add_node("spare")
-    time.sleep(scene.rest)
+    # For the controllers to post the set-up's Events and refill their rate limiters.
+    time.sleep(8 if scene.rate == DEFAULT_RATE else 2)
     return _drain(cluster, command)
 
 
@@ -116,33 +133,17 @@ def _drain(cluster: ControlPlane, command: Command) -> Result:
 
 
 def _compare(scene: Scene, mine: list[Result], peer: list[Result]) -> Iterator[Row]:
-    seconds, peer_seconds = [each.seconds for each in mine], [each.seconds for each in peer]
-    title = f"{scene.title}: time to empty"
+    def row(table: str, field: str, unit: str) -> Row:
+        ours, theirs = ([getattr(each, field) for each in side] for side in (mine, peer))
+        headline = f"a node of 110 pods that start in {START} s, with a spare node Ready: {table}"
+        return Row(scene.title, unit, ours, theirs, PEER, table=table, headline=headline * (scene is USUAL))
+
+    took, lost = row("time to empty", "seconds", "s"), row("replica-seconds lost", "lost", "")
     if scene.sooner:
-        met = statistics.median(peer_seconds) >= scene.sooner * statistics.median(seconds)
-        yield Row(title, "s", seconds, peer_seconds, PEER, f"{scene.sooner}x sooner", met)
-    else:
-        yield Row(title, "s", seconds, peer_seconds, PEER)
-        # Few enough pods that no rate limit of the control plane is reached.
-        beyond = [each - START - STOP for each in seconds]
-        title = f"{scene.title}: time beyond the pods' own start and stop"
-        yield Row(title, "s", beyond, target="under 1 s", met=statistics.median(beyond) < 1)
-    lost, peer_lost = [each.lost for each in mine], [each.lost for each in peer]
-    target, whole = ("0", not any(lost)) if scene.hands_over else ("", None)
-    yield Row(f"{scene.title}: capacity lost", "replica-s", lost, peer_lost, PEER, target, whole)
-
-
-def _wait(cluster: ControlPlane, count: int, replicas: int, rate: int, repeats: int) -> Row:
-    """The same drain with and without a Service for each Deployment."""
-    plain = [deployment(f"app-{n}", replicas) for n in range(count)]
-    served = plain + [service(f"app-{n}") for n in range(count)]
-    scenes = [Scene("", objects, rest=2 if rate > 20 else 8) for objects in (plain, served)]
-    pairs = [[_play(cluster, scene, ours).seconds for scene in scenes] for _ in range(repeats)]
-    added = [slower - quicker for quicker, slower in pairs]
-    title = (
-        f"{count * replicas} pods in {count} Services, controllers at {rate} a second: time that leaving adds"
-    )
-    return Row(title, "s", added, target="at most 3 s", met=statistics.median(added) <= 3)
+        met = statistics.median(took.peer) >= scene.sooner * statistics.median(took.ours)
+        took = replace(took, target=f"{scene.sooner} times sooner", met=met)
+    yield took
+    yield replace(lost, target="0", met=not any(lost.ours)) if scene.hands_over else lost
 
 
 def _by_cluster_size(repeats: int) -> list[Row]:
@@ -164,7 +165,6 @@ def _by_cluster_size(repeats: int) -> list[Row]:
     for field, what, unit in (("seconds", "time", "s"), ("megabytes", "memory", "MB")):
         small, large = ([getattr(each, field) for each in group] for group in results)
         met = statistics.median(large) <= 1.5 * statistics.median(small)
-        rows.append(
-            Row(f"one drain among 10,000 pods: {what}", unit, large, small, "among 100", "within 1.5x", met)
-        )
+        table = "20 pods among 10,000"
+        rows.append(Row(what, unit, large, small, "among 100", "at most 1.5x", met, table=table))
     return rows

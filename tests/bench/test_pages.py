@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from bench._pages import END, HEADLINES, PAGES, marker, page_of, publish
-from bench._topics import ROOT, TOPICS
+from bench._topics import ROOT, TOPICS, turns
 from bench.rows import Row
 
 WORKS = "from bench.rows import Row\ndef run(repeats):\n    yield Row('new', 's', [7] * repeats)\n"
@@ -83,6 +83,11 @@ def test_a_topic_that_fails_is_named_and_keeps_its_table_while_the_others_run(ro
     page = (root / PAGES[0]).read_text()
     assert "old a" in page and "old b" not in page
     assert re.search(r"\| new \| 7 s \|\n\n\*2 runs each, \d{4}-\d\d-\d\d, on \d+ cores of \S", page)
+
+
+def test_only_topics_that_time_nothing_run_together():
+    asked = ["storm", "headroom", "drain", "balancers", "storm"]
+    assert turns(asked) == [["storm"], ["headroom", "balancers"], ["drain"]]
 
 
 def test_a_trial_only_prints(root):
