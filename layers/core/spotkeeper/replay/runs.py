@@ -1,6 +1,5 @@
 """Every policy, and every amount of headroom, over one trace."""
 
-import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -10,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import get_context
 from typing import Literal
+
+import joblib
 
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.replay import groups, hindsight, keeper
@@ -72,7 +73,7 @@ def amounts(terms: Terms) -> list[int | Literal["auto"]]:
 
 @contextmanager
 def _workers(trace: Trace) -> Iterator[Start]:
-    cores = os.process_cpu_count() or 1
+    cores = joblib.cpu_count()
     if cores == 1 or trace.changes <= FEW_CHANGES:
         yield lambda policy, terms: partial(policy, trace, terms)
         return
