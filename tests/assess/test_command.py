@@ -66,6 +66,7 @@ def as_reader(cluster, folder, name, rules, namespace=None):
     cluster.apply(
         {"apiVersion": f"{RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules},
         {"apiVersion": f"{RBAC}/v1", "kind": f"{kind}Binding", "metadata": metadata, **binding},
+        namespace=namespace or "default",
     )
     asked = {"verb": "list", "resource": rules[0]["resources"][0], "namespace": namespace}
     review = {"spec": {"user": name, "resourceAttributes": asked}}
@@ -253,6 +254,23 @@ def test_with_too_few_rights_it_names_them_and_gives_what_it_can(cluster, assess
     )
     blind = assess(kubeconfig=as_reader(cluster, tmp_path, "no-pods", rights("pods")))
     assert blind.code == 1 and "you may not list pods" in blind.err
+
+
+def test_a_user_of_one_namespace_is_told_of_the_one_that_the_context_names(cluster, assess, tmp_path):
+    cluster.apply(deployment("theirs"))
+    team = cluster.add_namespace("team")
+    cluster.apply(deployment("ours"), namespace=team)
+    fill(cluster)
+
+    def in_team(kubeconfig):
+        config = json.loads(kubeconfig.read_text())
+        config["contexts"][0]["context"]["namespace"] = team
+        (tmp_path / "in-team").write_text(json.dumps(config))
+        return assess("-o", "json", kubeconfig=tmp_path / "in-team")
+
+    confined = in_team(as_reader(cluster, tmp_path, "tenant", rights(), team))
+    assert list(by_name(confined)) == ["ours"] and "any namespace but team" in confined.json["notes"][-1]
+    assert by_name(in_team(cluster.kubeconfig)).keys() == {"ours", "theirs"}
 
 
 def test_no_missing_right_hides_a_loss_or_passes_strict(cluster, assess, tmp_path):

@@ -90,6 +90,7 @@ class Api:
         authorization: Callable[[], str | None],
         *,
         context: str = "",
+        namespace: str = "",
         server_name: str | None = None,
         proxy: str | None = None,
         headers: Sequence[tuple[str, str]] = (),
@@ -97,6 +98,7 @@ class Api:
     ) -> None:
         self.server = server.rstrip("/")
         self.context = context  # the kubeconfig's, if one led here
+        self.namespace = namespace or "default"  # that context's, or the pod's own
         self._tls = tls if callable(tls) else lambda: tls
         self._authorization, self._headers, self._on_unauthorized = authorization, headers, on_unauthorized
         self._timeout: urllib3.Timeout | None = None

@@ -34,13 +34,16 @@ _POLICIES = {resource(*each) for each in [(NETWORKING, "networkpolicies"), *_PLU
 
 
 def read(api: Api, namespaces: Sequence[str] = ()) -> Snapshot:
-    """`namespaces` are tried one by one for whatever may not be listed across the cluster."""
+    """What may not be listed across the cluster is tried in each of `namespaces`.
+
+    With none given, that is every namespace or, where those may not be listed, the kubeconfig's own.
+    """
     lists = Lists(api)
     labelled = lists.of_cluster(
         CORE, "namespaces", lambda raw: (*parse_labels(raw), parse_security_level(raw))
     )
     labels = {name: own for name, own, _ in labelled}
-    lists.namespaces = list(namespaces or labels or ["default"])
+    lists.namespaces = list(namespaces or labels or [api.namespace])
     with ThreadPoolExecutor(READERS) as threads:
         machines = threads.submit(_read_nodes, lists)
         controllers = threads.submit(_read_controllers, lists)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
+from urllib.parse import quote
 
 from spotkeeper.drain.api.cache import CORE
 from spotkeeper.kube.client import Api, ClusterError
@@ -37,7 +38,8 @@ class Lists:
 
         if (found := self._everywhere(root, kind, placed, query)) is None:
             parts = {
-                name: self._try(f"{root}/namespaces/{name}/{kind}", placed, query) for name in self.namespaces
+                name: self._try(f"{root}/namespaces/{quote(name, safe='')}/{kind}", placed, query)
+                for name in self.namespaces
             }
             found = [each for part in parts.values() for each in part or ()]
             self.confined[resource(root, kind)] = frozenset(n for n, p in parts.items() if p is not None)

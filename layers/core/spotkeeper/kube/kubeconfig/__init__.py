@@ -56,7 +56,9 @@ def from_service_account() -> Api:
     cluster = Cluster.model_validate({"server": server, "certificate-authority": authority})
     user = User.model_validate({"tokenFile": token})
     with _blaming("the pod's service account"):
-        return _connect(Choice("", server, cluster, user), lambda: user)
+        own = SERVICE_ACCOUNT / "namespace"
+        namespace = files.read(own).decode(errors="replace").strip() if own.is_file() else ""
+        return _connect(Choice("", server, cluster, user, namespace), lambda: user)
 
 
 def _pods_server() -> str | None:
@@ -73,6 +75,7 @@ def _connect(choice: Choice, reread: credentials.Reread) -> Api:
         lambda: login.current().tls,
         lambda: login.current().authorization,
         context=choice.context,
+        namespace=choice.namespace,
         server_name=choice.cluster.tls_server_name or None,
         proxy=choice.cluster.proxy_url.strip() or None,
         headers=credentials.impersonation(choice.user),

@@ -102,6 +102,7 @@ class User(Section):
 class Context(Section):
     cluster: str = ""
     user: str = ""
+    namespace: str = ""
 
 
 class NamedCluster(Named):
@@ -131,6 +132,7 @@ class Choice:
     server: str  # with its scheme
     cluster: Cluster
     user: User
+    namespace: str = ""
 
 
 S = TypeVar("S", bound=Section)
@@ -212,7 +214,7 @@ def choose(documents: Sequence[Document], context: str | None) -> Choice:
     user = users.get(wanted.user) or User.model_construct()
     if problem := _contradiction(cluster.given() | user.given()):
         raise KubeconfigError(f"the context {name!r} has {problem}")
-    return Choice(name, server, cluster, user)
+    return Choice(name, server, cluster, user, wanted.namespace)
 
 
 def _first_wins(entries: Iterable[tuple[str, T]]) -> dict[str, T]:
