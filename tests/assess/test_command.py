@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
+from rich.cells import cell_len
 
 from spotkeeper.cli.main import main
 from spotkeeper.kube.client import Patch
@@ -211,11 +212,12 @@ def test_times_come_from_the_conditions_and_a_guess_is_marked(cluster, assess):
 
 def test_it_reads_at_80_columns_and_users_text_stays_text(cluster, assess):
     name = "kube-prometheus-stack-kube-state-metrics-for-the-platform"
-    fill(cluster, deployment(name, 1, template(name, annotations={"spotkeeper.io/hand-over": "[red]\x1b2J"})))
+    wish = {"spotkeeper.io/hand-over": "[red]\x1b2J " + "二つの複製を同時に動かさない " * 3 + "禁" * 45}
+    fill(cluster, deployment(name, 1, template(name, annotations=wish)))
 
     out = assess(*SLOW).out
 
-    assert max(map(len, out.splitlines())) <= 80
+    assert max(map(cell_len, out.splitlines())) <= 80 and out.count("禁") == 45
     assert name in out and NODE in out and "[red]" in out and "\x1b" not in out
 
 

@@ -1,7 +1,6 @@
 """An assessment as a person reads it. Names are long, so each workload has lines of its own."""
 
 import shutil
-import textwrap
 from collections.abc import Iterator, Sequence
 
 import typer
@@ -9,7 +8,7 @@ import typer
 from spotkeeper.assess import words
 from spotkeeper.assess.model.report import Assessment, Effect, Forecast, TimingSource, Verdict, WorkloadReport
 from spotkeeper.assess.model.terms import Scope
-from spotkeeper.cli.terminal import printable
+from spotkeeper.cli.wrapping import wrapped
 from spotkeeper.values import count
 
 MOST_SHOWN = 20
@@ -56,8 +55,8 @@ def _workloads(report: Assessment, everything: bool) -> Iterator[str]:
 def _workload(workload: WorkloadReport, scope: Scope) -> Iterator[str]:
     start = f"{workload.start.seconds:g} s" + " (a guess)" * (workload.start.source is TimingSource.GUESSED)
     title = f"{workload.namespace}/{workload.name}"
-    yield from (typer.style(line, bold=True) for line in _wrapped(title, "", 2))
-    yield from _wrapped(f"{workload.kind}, {workload.serving} serving, starts in {start}", "  ", 2)
+    yield from (typer.style(line, bold=True) for line in _wrapped(title))
+    yield from _wrapped(f"{workload.kind}, {workload.serving} serving, starts in {start}", "  ")
     for each, loss in _LOSSES.items():
         forecast = workload.forecast(each)
         yield f"  {loss:15}{_effect(forecast, 21)}without spotkeeper: {_effect(forecast.without)}"
@@ -70,14 +69,14 @@ def _workload(workload: WorkloadReport, scope: Scope) -> Iterator[str]:
     if is_worse:
         yield from _explanation(other)
     if workload.guesses:
-        yield from _wrapped(", ".join(workload.guesses), "  guessed: ", 11)
+        yield from _wrapped(", ".join(workload.guesses), "  guessed: ")
 
 
 def _explanation(forecast: Forecast) -> Iterator[str]:
     lost = f"if {forecast.lost} is lost, " * (bool(forecast.lost) and forecast.verdict is not Verdict.UNKNOWN)
-    yield from _wrapped(lost + forecast.reason, "  why: ", 7)
+    yield from _wrapped(lost + forecast.reason, "  why: ")
     if forecast.fix:
-        yield from (typer.style(line, fg="cyan") for line in _wrapped(forecast.fix, "  fix: ", 7))
+        yield from (typer.style(line, fg="cyan") for line in _wrapped(forecast.fix, "  fix: "))
 
 
 def _effect(effect: Effect, width: int = 0) -> str:
@@ -116,8 +115,5 @@ def _summary(report: Assessment) -> Iterator[str]:
         yield from _wrapped(remark)
 
 
-def _wrapped(text: str, first: str = "", indent: int = 0) -> list[str]:
-    width = max(NARROWEST, min(shutil.get_terminal_size().columns, WIDEST))
-    return textwrap.wrap(
-        printable(text), width, initial_indent=first, subsequent_indent=" " * indent, break_on_hyphens=False
-    )
+def _wrapped(text: str, lead: str = "") -> list[str]:
+    return wrapped(text, max(NARROWEST, min(shutil.get_terminal_size().columns, WIDEST)), lead)

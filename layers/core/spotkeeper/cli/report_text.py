@@ -1,11 +1,11 @@
 """A report on the terminal, in 80 columns. A name that is too long for its column gets a line of its own."""
 
 from collections.abc import Iterator, Sequence
-from textwrap import wrap
 
 from rich.cells import cell_len, chop_cells
 
 from spotkeeper.cli.terminal import printable, say
+from spotkeeper.cli.wrapping import wrapped
 from spotkeeper.report import tables
 from spotkeeper.report.model import Report
 
@@ -33,8 +33,7 @@ def lines(report: Report) -> Iterator[str]:
 
 
 def _prose(text: str, lead: str = "") -> list[str]:
-    indent = " " * len(lead)
-    return wrap(printable(text), WIDTH, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False)
+    return wrapped(text, WIDTH, lead)
 
 
 def _rows(table: tables.TextTable) -> Iterator[str]:
