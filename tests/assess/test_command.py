@@ -157,13 +157,25 @@ def test_on_karpenter_a_workload_counts_on_the_room_that_no_other_can_take(clust
 
 
 def test_a_job_with_no_retry_left_is_lost_for_good(cluster, assess):
-    forgiving = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
-    fill(cluster, job("once", backoffLimit=0), job("forgiving", backoffLimit=0, podFailurePolicy=forgiving))
+    def policy(*actions):
+        return {"rules": [{"action": a, "onPodConditions": [{"type": "DisruptionTarget"}]} for a in actions]}
+
+    fill(
+        cluster,
+        job("once", backoffLimit=0),
+        job("forgiving", backoffLimit=0, podFailurePolicy=policy("Ignore")),
+        job("counting", backoffLimit=0, podFailurePolicy=policy("Count", "Ignore")),
+        job("strict", podFailurePolicy=policy("FailJob")),
+        job("indexed", completionMode="Indexed", completions=1, backoffLimitPerIndex=0),
+    )
 
     found = by_name(assess("-o", "json"))
 
-    assert found["once"]["seconds"] is None and "backoffLimit" in found["once"]["fix"]
-    assert found["forgiving"]["seconds"] > 0
+    assert found.pop("forgiving")["seconds"] > 0
+    assert {name: each["seconds"] for name, each in found.items()} == dict.fromkeys(
+        ("once", "counting", "strict", "indexed")
+    )
+    assert "backoffLimit" in found["once"]["fix"]
 
 
 def test_room_in_the_same_type_and_zone_does_not_insure_against_losing_it(cluster, assess):

@@ -52,12 +52,17 @@ def read(lists: Lists) -> Listing:
 
 
 def _on_last_try(job: Json) -> str | None:
-    """The Job's UID, if the eviction of one pod would fail it."""
+    """The Job's UID, if the eviction of one pod would fail it. The first rule that matches decides."""
     spec = job["spec"]
-    forgives = any(
-        rule["action"] == "Ignore" and each["type"] == "DisruptionTarget"
+    actions = (
+        rule["action"]
         for rule in spec.get("podFailurePolicy", {}).get("rules", ())
         for each in rule.get("onPodConditions") or ()
+        if (each["type"], each["status"]) == ("DisruptionTarget", "True")
     )
-    is_last = job.get("status", {}).get("failed", 0) >= spec["backoffLimit"]
-    return job["metadata"]["uid"] if is_last and not forgives else None
+    if (action := next(actions, "Count")) == "Count":
+        failed = job.get("status", {}).get("failed", 0)
+        fails = failed >= spec["backoffLimit"] or spec.get("backoffLimitPerIndex") == 0
+    else:
+        fails = action != "Ignore"
+    return job["metadata"]["uid"] if fails else None

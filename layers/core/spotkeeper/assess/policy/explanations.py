@@ -80,7 +80,10 @@ def fix_for(profile: Profile, case: Case, effect: Effect, scope: Scope, replay: 
     if profile.pod.owner is None:
         return f"run it in a Deployment, or {ON_DEMAND}", False
     if profile.irreplaceable == NO_RETRY:
-        return f"raise its backoffLimit, or {ON_DEMAND}", False
+        return (
+            f"raise its backoffLimit, have its podFailurePolicy ignore DisruptionTarget, or {ON_DEMAND}",
+            False,
+        )
     if profile.irreplaceable or _is_stranded(profile, case):
         return f"see that its pods can be recreated on another node, or {ON_DEMAND}", False
     options = open_to(profile, case)
