@@ -3,7 +3,7 @@
 import pytest
 
 from spotkeeper.kube.client import ClusterError
-from spotkeeper.kube.model.pod_security import violation
+from spotkeeper.kube.model.pod_security import Privileges
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper_sandbox.waiting import until
 
@@ -57,6 +57,10 @@ CONTAINER_FIELDS = [
 ]
 
 
+def violation(level, raw):
+    return Privileges.parse(raw["spec"]).refused_at(level, raw["metadata"]["annotations"])
+
+
 def laid_over(base, changes):
     return {key: value for key, value in (base | (changes or {})).items() if value is not None}
 
@@ -87,8 +91,8 @@ def pods():
         yield pod(initContainers=[container("sidecar", restartPolicy="Always", **fields)])
     for key, good, bad in (("runAsNonRoot", True, False), ("seccompProfile", DEFAULT, UNCONFINED)):
         yield from (pod({key: each}, containers=[container("main", {key: good})]) for each in (None, bad))
-    yield pod(hostUsers=False, containers=[container("main", {"procMount": "Unmasked"})])
-    yield pod({"runAsUser": 0}, hostUsers=False)
+    yield pod(hostUsers=False, containers=[container("main", {"capabilities": None})])
+    yield pod({"runAsUser": 0}, hostUsers=True)
     yield pod(HOST_PROCESS, hostNetwork=True)
     for system in ("windows", "linux"):
         for context in ({}, {"runAsNonRoot": True}):
@@ -127,3 +131,18 @@ def test_an_unknown_level_is_restricted(level):
 
 def test_a_debugging_container_is_no_part_of_a_successor():
     assert violation("restricted", pod(ephemeralContainers=[container("a", {"privileged": True})])) is None
+
+
+@pytest.mark.parametrize(
+    ("raw", "refusing"),
+    [
+        (pod({"runAsUser": 0, "runAsNonRoot": None}, hostUsers=False), []),
+        (pod(hostUsers=False, containers=[container("main", {"procMount": "Unmasked"})]), ["restricted"]),
+        (pod(containers=[container("main", {"procMount": "Unmasked"})]), ["baseline", "restricted"]),
+        (pod({"sysctls": [{"name": "net.ipv4.tcp_slow_start_after_idle", "value": "0"}]}), []),
+        (pod({"sysctls": [{"name": "net.ipv4.tcp_notsent_lowat", "value": "1"}]}), []),
+    ],
+)
+def test_the_rules_of_versions_newer_than_the_sandboxs(raw, refusing):
+    """From k8s.io/pod-security-admission: user namespaces since 1.35, and these sysctls since 1.37."""
+    assert [level for level in LEVELS if violation(level, raw)] == refusing

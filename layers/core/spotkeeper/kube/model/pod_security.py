@@ -1,7 +1,10 @@
-"""The Pod Security Standards of Kubernetes 1.34: whether a namespace's level lets a pod be created.
+"""The Pod Security Standards: whether a namespace's level lets a pod be created.
 
 A level that is raised spares the pods that run, and refuses their successors. Ephemeral containers are left
 out, since no pod is created with one.
+
+The cluster's version is not read. Where a later one has relaxed a rule, up to 1.37, the relaxed rule counts:
+a pod that runs and depends on it was most likely admitted under it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +25,7 @@ _SAFE_SYSCTLS = {
     *("net.ipv4.ip_unprivileged_port_start", "net.ipv4.ping_group_range", "net.ipv4.tcp_fin_timeout"),
     *("net.ipv4.tcp_keepalive_intvl", "net.ipv4.tcp_keepalive_probes", "net.ipv4.tcp_keepalive_time"),
     *("net.ipv4.tcp_rmem", "net.ipv4.tcp_syncookies", "net.ipv4.tcp_wmem"),
+    *("net.ipv4.tcp_notsent_lowat", "net.ipv4.tcp_slow_start_after_idle"),
 }
 _RESTRICTED_VOLUMES = {
     *("configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image", "persistentVolumeClaim"),
@@ -38,6 +42,7 @@ class Privileges(NamedTuple):
     volume_keys: frozenset[str] = frozenset()
     host_use: str | None = None  # the first use of the host's namespaces or network
     windows: bool = False
+    user_namespace: bool = False  # its root is not the host's
 
     @classmethod
     def parse(cls, spec: Json) -> Self:
@@ -48,9 +53,11 @@ class Privileges(NamedTuple):
             frozenset().union(*spec.get("volumes", ())),
             _host_use(spec, containers),
             "os" in spec and spec["os"]["name"] == "windows",
+            spec.get("hostUsers") is False,
         )
 
     def refused_at(self, level: str, annotations: Mapping[str, str]) -> str | None:
+        """The first reason to refuse the pod. An unknown level counts as `restricted`."""
         if level == "privileged":
             return None
         reason = self.host_use or next(self._beyond_baseline(annotations), None)
@@ -68,20 +75,30 @@ class Privileges(NamedTuple):
                 yield f"container {key.removeprefix(_APP_ARMOR_ANNOTATION)} is not confined by AppArmor"
         for who, context in self._contexts():
             yield from (f"{who} {what}" for what in _unsafe(context))
+        if not self.user_namespace:
+            yield from self._unmasking()
 
     def _beyond_restricted(self) -> Iterator[str]:
         for kind in sorted(self.volume_keys - _RESTRICTED_VOLUMES - {"name"}):
             yield f"the pod has a volume of type {kind}"
+        yield from self._unmasking()
+        if not self.user_namespace:
+            yield from self._running_as_root()
+        for name, own in () if self.windows else self.containers:
+            yield from (f"container {name} {what}" for what in _unhardened(self.context | own))
+
+    def _unmasking(self) -> Iterator[str]:
+        for name, own in self.containers:
+            if own.get("procMount", "Default") != "Default":
+                yield f"container {name} unmasks /proc with procMount"
+
+    def _running_as_root(self) -> Iterator[str]:
         for who, context in self._contexts():
             if context.get("runAsNonRoot") is False or context.get("runAsUser") == 0:
                 yield f"{who} asks to run as root"
         for name, own in self.containers:
-            yield from (f"container {name} {what}" for what in _unhardened(self.context | own, self.windows))
-
-
-def violation(level: str, pod: Json) -> str | None:
-    """The first reason to refuse the pod. A level that Kubernetes does not know counts as `restricted`."""
-    return Privileges.parse(pod["spec"]).refused_at(level, pod.get("metadata", {}).get("annotations") or {})
+            if not (self.context | own).get("runAsNonRoot"):
+                yield f"container {name} does not set runAsNonRoot"
 
 
 def _host_use(spec: Json, containers: Sequence[Json]) -> str | None:
@@ -115,19 +132,13 @@ def _unsafe(context: Json) -> Iterator[str]:
     selinux = context.get("seLinuxOptions", {})
     if selinux.get("user") or selinux.get("role") or selinux.get("type", "") not in _SELINUX_TYPES:
         yield "sets seLinuxOptions of its own"
-    if context.get("procMount", "Default") != "Default":
-        yield "unmasks /proc with procMount"
     for sysctl in context.get("sysctls", ()):
         if sysctl["name"] not in _SAFE_SYSCTLS:
             yield f"sets the sysctl {sysctl['name']}"
 
 
-def _unhardened(context: Json, windows: bool) -> Iterator[str]:
+def _unhardened(context: Json) -> Iterator[str]:
     """`context` is a container's, laid over its pod's."""
-    if not context.get("runAsNonRoot"):
-        yield "does not set runAsNonRoot"
-    if windows:
-        return
     if context.get("allowPrivilegeEscalation") is not False:
         yield "does not set allowPrivilegeEscalation to false"
     if "seccompProfile" not in context:
