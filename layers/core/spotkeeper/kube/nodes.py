@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.kube.model.objects import condition, moment
-from spotkeeper.names import INSTANCE_ID_ANNOTATION
+from spotkeeper.kube.model.objects import instance_id_of as instance_id_of
 from spotkeeper.values import Json
 
 NODES = "/api/v1/nodes"
@@ -20,14 +20,6 @@ def node_path(name: str) -> str:
 
 def name_of(node: Json) -> str:
     return str(node["metadata"]["name"])
-
-
-def instance_id_of(node: Json) -> str | None:
-    provider_id: str = node.get("spec", {}).get("providerID", "")
-    last = provider_id.rpartition("/")[2]
-    return (
-        last if last.startswith("i-") else node["metadata"].get("annotations", {}).get(INSTANCE_ID_ANNOTATION)
-    )
 
 
 def is_ready(node: Json) -> bool:

@@ -96,7 +96,7 @@ def _named(names: Mapping[str, Iterable[str]]) -> Iterable[Name]:
 def _read_nodes(lists: Lists) -> tuple[Mapping[str, Node], dict[str, float], dict[str, Machine]]:
     def parse(raw: Json) -> tuple[Node, float | None]:
         ready_at = moment(condition(raw, "Ready").get("lastTransitionTime")) if nodes.is_ready(raw) else None
-        return replace(Node.parse(raw), instance_id=nodes.instance_id_of(raw) or ""), ready_at
+        return Node.parse(raw), ready_at
 
     def launch(claim: Json) -> tuple[str, Machine]:
         launched_at = moment(claim["metadata"]["creationTimestamp"])

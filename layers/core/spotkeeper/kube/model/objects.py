@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TypeVar
 
+from spotkeeper.names import INSTANCE_ID_ANNOTATION
 from spotkeeper.values import Json
 
 T = TypeVar("T")
@@ -30,6 +31,15 @@ def controller_of(raw: Json) -> Json:
     """The reference to the object's controller; empty if it has none."""
     owners = raw["metadata"].get("ownerReferences", ())
     return next((owner for owner in owners if owner.get("controller")), {})
+
+
+def instance_id_of(node: Json) -> str | None:
+    """From its providerID or, in a cluster with no cloud provider, from our annotation."""
+    provider_id: str = node.get("spec", {}).get("providerID", "")
+    last = provider_id.rpartition("/")[2]
+    return (
+        last if last.startswith("i-") else node["metadata"].get("annotations", {}).get(INSTANCE_ID_ANNOTATION)
+    )
 
 
 def pointer(field: str, key: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from spotkeeper.kube.model.markets import market_of
-from spotkeeper.kube.model.objects import condition, moment
+from spotkeeper.kube.model.objects import condition, instance_id_of, moment
 from spotkeeper.kube.model.quantities import thousandths
 from spotkeeper.kube.model.selectors import Labels, Requirement, Selector
 from spotkeeper.values import Json, Market
@@ -101,7 +101,7 @@ class Node:
             open=condition(raw, "Ready").get("status", "True") == "True" and not spec.get("unschedulable"),
             created=moment(meta["creationTimestamp"]) or 0,
             annotations=meta.get("annotations", {}),
-            instance_id=spec.get("providerID", "").rpartition("/")[2],
+            instance_id=instance_id_of(raw) or "",
         )
 
     @property
@@ -176,6 +176,9 @@ class Constraints:
         terms: list[NodeTerms] = [(Selector.of(spec["nodeSelector"]),)] if spec.get("nodeSelector") else []
         if required := _required(spec, "nodeAffinity"):
             terms.append(node_terms(required))
+        # A hard spread with no selector counts no pod, but still takes only the nodes that have its key.
+        keys = (rule["topologyKey"] for rule in _hard_spreads(spec) if "labelSelector" not in rule)
+        terms += [(Selector((Requirement(key, "Exists"),)),) for key in keys]
         affinity = _pod_terms(spec, "podAffinity", namespace)
         return cls(
             requests=(("pods", 1000), *sorted(pod_total(spec, "requests").items())),
@@ -240,9 +243,14 @@ def _pod_terms(spec: Json, affinity: str, namespace: str) -> tuple[TopologyRule,
     return tuple(rules)
 
 
+def _hard_spreads(spec: Json) -> list[Json]:
+    spreads = spec.get("topologySpreadConstraints", ())
+    return [rule for rule in spreads if rule["whenUnsatisfiable"] == "DoNotSchedule"]
+
+
 def _spreads(spec: Json, namespace: str, labels: Labels) -> Iterable[TopologyRule]:
-    for rule in spec.get("topologySpreadConstraints", ()):
-        if rule["whenUnsatisfiable"] == "DoNotSchedule" and "labelSelector" in rule:
+    for rule in _hard_spreads(spec):
+        if "labelSelector" in rule:
             # Before Kubernetes 1.34, the API server does not merge these.
             own = Selector.of({key: labels[key] for key in rule.get("matchLabelKeys", ()) if key in labels})
             yield TopologyRule(

@@ -156,9 +156,13 @@ class Budget:
         )
 
     def keeps_unready(self, pod: Pod) -> bool:
-        """Whether it refuses the eviction of a pod that runs and is not Ready."""
+        """Whether it refuses the eviction of a pod that runs and is not Ready.
+
+        A budget that needs no healthy pod lets such a pod go only while it allows a disruption.
+        """
         unready = pod.started and pod.live and not pod.ready
-        return unready and not self.frees_unready and self.healthy < self.desired
+        is_met = self.healthy >= self.desired > 0 or self.allowed > 0
+        return unready and not (self.frees_unready or is_met)
 
     def tolerance(self, replicas: int) -> int:
         """How many of its pods may be down at once. It may expect too few while a pod is being recreated."""
