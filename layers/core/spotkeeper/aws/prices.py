@@ -17,8 +17,15 @@ from spotkeeper.values import DAY, Json
 if TYPE_CHECKING:  # a saved Price List is parsed without loading botocore
     from spotkeeper.aws.session import Aws
 
-# The Price List is served from a few regions only, and covers its whole partition from each.
-PRICE_LIST_REGIONS = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-south-1"}
+# By how a region's name starts. A few regions serve the Price List, each for its whole partition.
+PRICE_LIST_REGIONS = {
+    "us-gov-": None,
+    "cn-": "cn-northwest-1",
+    "eusc-": "eusc-de-east-1",
+    "eu-": "eu-central-1",
+    "ap-": "ap-south-1",
+    "": "us-east-1",
+}
 # It also holds each type with licences, on dedicated hosts, as reservations and as capacity blocks.
 LINUX = {"operatingSystem": "Linux", "tenancy": "Shared", "preInstalledSw": "NA", "capacitystatus": "Used"}
 ON_DEMAND = {"marketoption": "OnDemand", "licenseModel": "No License required"}
@@ -54,10 +61,15 @@ def on_demand_price(aws: Aws, instance_type: str) -> float | None:
     return on_demand_prices(aws, instanceType=instance_type).get(instance_type)
 
 
+def price_list_region(region: str) -> str | None:
+    return next(home for start, home in PRICE_LIST_REGIONS.items() if region.startswith(start))
+
+
 def on_demand_prices(aws: Aws, **attributes: str) -> dict[str, float]:
+    if not (home := price_list_region(aws.region)):
+        return {}
     wanted = LINUX | {"regionCode": aws.region} | attributes
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
-    home = PRICE_LIST_REGIONS.get(aws.region[:2], "us-east-1")
     request: Json = {"ServiceCode": "AmazonEC2", "Filters": filters}
     found = aws.pages("pricing", "get_products", "PriceList", region=home, **request)
     return parse_on_demand_prices(found, aws.region)
