@@ -38,6 +38,8 @@ def try_out(api: Api, cluster: str, url: str) -> list[Finding]:
         "see that the API server can reach the stack's GuardUrl, that Lambda does not throttle the guard, "
         f"and what its log says; then {connect_again(cluster)}"
     )
+    if ".amazonaws.com.cn/" in url:
+        fix = f"in China the account needs an ICP licence, or the stack EnableGuard=false; with one, {fix}"
     return [failure("guard", f"the test call to the guard failed: {cause}", fix)]
 
 
