@@ -3,16 +3,20 @@
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
+from botocore.exceptions import ClientError
 
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cloud.values import Ending
 from spotkeeper_sandbox.cluster.objects import daemon_set, deployment, is_ready
 from spotkeeper_sandbox.sandbox import GROUP_LABEL, Sandbox
 from spotkeeper_sandbox.stack.patterns import matches
+from spotkeeper_sandbox.stack.resources import Stack
 from spotkeeper_sandbox.stack.template import Template, TemplateError
 from spotkeeper_sandbox.waiting import until
+from spotkeeper_sandbox.web import Request
 
 TEMPLATE = """
 Parameters:
@@ -26,6 +30,7 @@ Conditions:
 Globals:
   Function:
     Timeout: 2
+    MemorySize: 256
     Environment: {Variables: {WORD: !FindInMap [Moods, !Ref Mood, Word]}}
 Resources:
   Failures: {Type: AWS::SQS::Queue}
@@ -37,6 +42,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Properties:
       PolicyDocument: {Statement: [{Effect: Allow, Action: sqs:SendMessage, Resource: !GetAtt Failures.Arn}]}
+  Api: {Type: AWS::Serverless::HttpApi}
   Probe:
     Type: AWS::Serverless::Function
     Properties:
@@ -54,6 +60,9 @@ Resources:
         Warning:
           Type: EventBridgeRule
           Properties: {Pattern: {detail-type: [{prefix: EC2 Spot}]}}
+        Call:
+          Type: HttpApi
+          Properties: {ApiId: !Ref Api, Method: POST, Path: "/echo/{word}"}
 Outputs:
   Failures: {Value: !Ref Failures}
   Probe: {Value: !GetAtt Probe.Arn}
@@ -63,10 +72,15 @@ HANDLER = """
 import json, os, time
 
 def handler(event, context):
+    if "rawPath" in event:
+        return event
     print(json.dumps({"message": "called", **event}))
     time.sleep(event.get("sleep", 0))
     if "fail" in event:
         raise ValueError(event["fail"])
+    held = b"x" * (event.get("megabytes", 0) << 20), [open(os.devnull) for _ in range(event.get("files", 0))]
+    if "reply" in event:
+        return "x" * event["reply"]
     if "call" in event:
         import boto3
         getattr(boto3.client("ec2"), event["call"])()
@@ -109,6 +123,46 @@ def test_a_function_is_killed_at_its_timeout(sandbox):
     before = sandbox.lambdas.invoke("probe", {}).result["pid"]
     assert "timed out" in sandbox.lambdas.invoke("probe", {"sleep": 60}).error["errorMessage"]
     assert sandbox.lambdas.invoke("probe", {}).result["pid"] != before
+
+
+@pytest.mark.parametrize(
+    ("event", "error"),
+    [
+        ({"megabytes": 1, "reply": 100, "files": 900}, None),
+        ({"megabytes": 256}, "Runtime.OutOfMemory"),
+        ({"reply": 6 << 20}, "Function.ResponseSizeTooLarge"),
+        ({"files": 1024}, "OSError"),
+    ],
+)
+def test_a_function_has_lambdas_memory_response_size_and_open_files(sandbox, monkeypatch, event, error):
+    probe = sandbox.lambdas.functions["probe"]
+    monkeypatch.setattr(probe, "definition", replace(probe.definition, timeout=60))
+    assert (sandbox.lambdas.invoke("probe", event).error or {}).get("errorType") == error
+
+
+def test_an_event_of_more_than_a_megabyte_is_refused(sandbox):
+    with pytest.raises(ClientError, match="RequestEntityTooLarge"):
+        sandbox.cloud.client("lambda").invoke(
+            FunctionName="probe", InvocationType="Event", Payload=json.dumps("x" * 2**20)
+        )
+
+
+def test_the_http_api_decodes_the_path_encodes_what_is_not_text_and_refuses_what_lambda_would(sandbox):
+    def post(body, headers):
+        status, text = sandbox.triggers.answer(sandbox.stack.name, Request("/echo/a%20b", headers, body))
+        return status, json.loads(text)
+
+    as_json = {"content-type": "application/json"}
+    (_, text), (_, other), (_, empty) = post(b"{}", as_json), post(b"{}", {}), post(b"", as_json)
+    assert (text["pathParameters"], text["body"], text["isBase64Encoded"]) == ({"word": "a b"}, "{}", False)
+    assert (other["body"], other["isBase64Encoded"], "body" in empty) == ("e30=", True, False)
+    assert post(b"x" * (6 << 20), as_json)[0] == 413
+
+
+def test_a_stack_that_exceeds_a_quota_is_not_made(sandbox, path, tmp_path):
+    (large := tmp_path / "large.yaml").write_text(path.read_text().replace("hush", "h" * 4096))
+    with pytest.raises(TemplateError, match="bytes of environment, and AWS allows 4,096"):
+        Stack(sandbox.cloud, large, {"NodeRoleArns": "", "EnableWebhook": ""}, "", "large")
 
 
 def test_a_killed_invocation_is_retried(sandbox):

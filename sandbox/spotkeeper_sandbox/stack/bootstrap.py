@@ -9,6 +9,7 @@ import gc
 import importlib
 import json
 import os
+import resource
 import runpy
 import signal
 import socket
@@ -20,6 +21,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 REPLY = "\x1e"
+OPEN_FILES = 1_024
+PAYLOAD_BYTES = 6 * 2**20  # of a request that is waited for, and of any response
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Context:
 
 def main(handler_name: str, descriptor: str, *preparations: str) -> NoReturn:
     gc.disable()  # all that is loaded here stays
+    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     sys.path.insert(0, os.environ["LAMBDA_TASK_ROOT"])
     module, _, function = handler_name.rpartition(".")
     handler = getattr(importlib.import_module(module.replace("/", ".")), function)
@@ -66,12 +70,24 @@ def _serve(handler: Callable[[Any, Context], Any], connection: socket.socket) ->
     _reply(json.dumps({"pid": os.getpid()}))
     for line in connection.makefile("rb"):
         request = json.loads(line)
-        try:
-            reply = json.dumps({"result": handler(request["event"], Context(**request["context"]))})
-        except Exception as error:
-            failure = {"errorType": type(error).__name__, "errorMessage": str(error)}
-            reply = json.dumps({"error": failure | {"stackTrace": traceback.format_tb(error.__traceback__)}})
-        _reply(reply)
+        _reply(json.dumps(_invoke(handler, request) | {"megabytes": _peak_megabytes()}))
+
+
+def _invoke(handler: Callable[[Any, Context], Any], request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        result = handler(request["event"], Context(**request["context"]))
+        if len(json.dumps(result)) <= PAYLOAD_BYTES:
+            return {"result": result}
+    except Exception as error:
+        failure = {"errorType": type(error).__name__, "errorMessage": str(error)}
+        return {"error": failure | {"stackTrace": traceback.format_tb(error.__traceback__)}}
+    message = f"Response payload size exceeded maximum allowed payload size ({PAYLOAD_BYTES} bytes)."
+    return {"error": {"errorType": "Function.ResponseSizeTooLarge", "errorMessage": message}}
+
+
+def _peak_megabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
 
 
 def _reply(text: str) -> None:

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ class Definition:
     max_event_age: float = 21600
     on_failure: str | None = None  # the ARN of a queue or a topic
     preparations: tuple[str, ...] = ()  # modules to run once, before any fork
+    megabytes: float = inf
 
 
 @dataclass
@@ -112,6 +114,9 @@ class Function:
         except TimeoutError:
             message = f"Task timed out after {self.definition.timeout:.2f} seconds"
             invocation.error = {"errorType": "Sandbox.Timedout", "errorMessage": message}  # Lambda's own name
+        except MemoryError:
+            message = f"Runtime exited with error: signal: killed, at {self.definition.megabytes} MB"
+            invocation.error = {"errorType": "Runtime.OutOfMemory", "errorMessage": message}
         except OSError:
             invocation.error = {"errorType": "Runtime.ExitError", "errorMessage": "Runtime exited with error"}
         invocation.ended = time.time()
@@ -142,14 +147,17 @@ class Function:
             "invoked_function_arn": self.definition.arn,
             "deadline": deadline,
         }
-        reply = {}
+        reusable = False
         try:
             environment.connection.settimeout(self.definition.timeout)
             request = json.dumps({"event": invocation.event, "context": context})
             environment.connection.sendall(f"{request}\n".encode())
             reply = environment.reply(lambda line: self._log(invocation, line), deadline)
+            if reply["megabytes"] > self.definition.megabytes:
+                raise MemoryError  # Lambda would have killed it on the way
+            reusable = True
         finally:
-            self._put_back(environment, reusable=bool(reply))
+            self._put_back(environment, reusable)
         return reply
 
     def _take(self) -> _Environment:

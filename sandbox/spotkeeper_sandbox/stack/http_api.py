@@ -5,6 +5,7 @@ import re
 import threading
 import time
 import uuid
+from base64 import b64encode
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -13,10 +14,14 @@ from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import AwsError, Cloud
 from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.cloud.values import ACCOUNT
+from spotkeeper_sandbox.stack.bootstrap import PAYLOAD_BYTES
 from spotkeeper_sandbox.stack.lambdas import Lambdas
 from spotkeeper_sandbox.stack.resources import API, NAME, Stack
 from spotkeeper_sandbox.stack.turns import Turns
 from spotkeeper_sandbox.web import Request
+
+_FAILED = 500, '{"message":"Internal Server Error"}'
+_TEXT = re.compile(r"text/|application/(json|xml|javascript)")
 
 
 @dataclass(frozen=True)
@@ -101,14 +106,17 @@ class HttpApi:
     def _proxy(self, route: Route, event: Json) -> tuple[int, str]:
         if not route.throttle.admits():
             return 429, '{"message":"Too Many Requests"}'
+        if len(json.dumps(event)) > PAYLOAD_BYTES:
+            return 413, '{"message":"Request Entity Too Large"}'
         try:
             done = self._lambdas.invoke(route.target, event, self._turns)
         except AwsError:
             return 503, '{"message":"Service Unavailable"}'
         if done.error:
-            return 500, '{"message":"Internal Server Error"}'
+            return _FAILED
         if isinstance(done.result, dict) and "statusCode" in done.result:
-            return done.result["statusCode"], done.result.get("body", "")
+            status, body = done.result["statusCode"], done.result.get("body", "")
+            return (status, body) if isinstance(body, str) else _FAILED
         return 200, json.dumps(done.result)
 
 
@@ -117,13 +125,15 @@ def _http_event(route: Route, request: Request, parameters: Json) -> Json:
     path, _, query = request.target.partition("?")
     key = f"{route.method} {route.path}"
     http = {"method": "POST", "path": path, "protocol": "HTTP/1.1", "sourceIp": "127.0.0.1"}
+    is_text = bool(_TEXT.match(request.headers.get("content-type", "")))
+    body = request.body.decode(errors="replace") if is_text else b64encode(request.body).decode()
     return {
         "version": "2.0",
         "routeKey": key,
         "rawPath": path,
         "rawQueryString": query,
         "headers": request.headers,
-        "pathParameters": parameters,
+        "pathParameters": {name: unquote(value) for name, value in parameters.items()},
         "requestContext": {
             "accountId": ACCOUNT,
             "http": http | {"userAgent": request.headers.get("user-agent", "")},
@@ -132,6 +142,6 @@ def _http_event(route: Route, request: Request, parameters: Json) -> Json:
             "stage": "$default",
             "timeEpoch": int(time.time() * 1000),
         },
-        "body": request.body.decode(errors="replace"),
-        "isBase64Encoded": False,
+        **({"body": body} if body else {}),
+        "isBase64Encoded": bool(body) and not is_text,
     }

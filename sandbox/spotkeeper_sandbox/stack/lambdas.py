@@ -12,12 +12,14 @@ from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import AwsError, Cloud
 from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.processes import Processes
+from spotkeeper_sandbox.stack.bootstrap import PAYLOAD_BYTES
 from spotkeeper_sandbox.stack.function import Definition, Function, Invocation
 from spotkeeper_sandbox.stack.logs import Logs
 from spotkeeper_sandbox.stack.turns import Turns
 from spotkeeper_sandbox.waiting import until
 
 LONGEST_THROTTLE_WAIT = 300
+EVENT_BYTES = 2**20
 
 
 class Lambdas:
@@ -157,8 +159,12 @@ class Lambdas:
 
     def _serve_invoke(self, call: Call) -> Json:
         name, kind = call.params["FunctionName"], call.params.get("InvocationType", "RequestResponse")
+        payload, most = call.params.get("Payload") or "{}", EVENT_BYTES if kind == "Event" else PAYLOAD_BYTES
+        if len(payload) > most:
+            message = f"Request must be smaller than {most} bytes for the InvokeFunction operation"
+            raise AwsError("RequestEntityTooLargeException", message, 413)
         try:
-            event = json.loads(call.params.get("Payload") or "{}")
+            event = json.loads(payload)
         except ValueError as error:
             message = f"Could not parse request body into json: {error}"
             raise AwsError("InvalidRequestContentException", message) from error

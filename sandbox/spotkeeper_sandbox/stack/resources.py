@@ -14,11 +14,11 @@ from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import AwsError, Cloud
 from spotkeeper_sandbox.cloud.calls import Call
 from spotkeeper_sandbox.cloud.values import ACCOUNT
+from spotkeeper_sandbox.stack import quotas
 from spotkeeper_sandbox.stack.function import Definition
-from spotkeeper_sandbox.stack.template import Template, text
+from spotkeeper_sandbox.stack.template import FUNCTION, Template, TemplateError, text
 
 NAME = "spotkeeper"
-FUNCTION = "AWS::Serverless::Function"
 API = "AWS::Serverless::HttpApi"
 _TABLE_KEYS = ("AttributeDefinitions", "KeySchema", "BillingMode", "GlobalSecondaryIndexes")
 
@@ -49,6 +49,9 @@ class Stack:
         for each in self.template.types:
             self.template.properties(each)  # a reference that leads nowhere fails the deployment
             self.attributes(each)
+        if exceeded := quotas.exceeded(self.template):
+            self.close()
+            raise TemplateError("; ".join(map(str, exceeded)))
         for each in self.template.of_type("AWS::IAM::Role"):
             role = self.template.properties(each)
             cloud.add_role(
@@ -144,9 +147,8 @@ class Stack:
         role = properties["Role"].rpartition("/")[2]
         variables = properties.get("Environment", {}).get("Variables", {})
         environment = {key: text(value) for key, value in variables.items()}
-        environment |= lambda_environment(
-            self._cloud, attributes["Ref"], role, properties.get("MemorySize", 128)
-        )
+        memory = int(properties.get("MemorySize", 128))
+        environment |= lambda_environment(self._cloud, attributes["Ref"], role, memory)
         code = self._root / properties["CodeUri"]
         return Definition(
             name=code.name,
@@ -159,6 +161,7 @@ class Stack:
             retries=int(invoking.get("MaximumRetryAttempts", 2)),
             max_event_age=float(invoking.get("MaximumEventAgeInSeconds", 21600)),
             on_failure=destination,
+            megabytes=memory,
         )
 
     def _policies(self, role: Json) -> list[Json]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ import yaml
 
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.values import Json
+
+FUNCTION = "AWS::Serverless::Function"
+PARAMETER_BYTES = 4_096
 
 _NO_VALUE = object()
 
@@ -51,7 +55,7 @@ class Template:
         self.hidden = {name for name, rules in declared.items() if rules.get("NoEcho")}
         self._values = pseudo | {"AWS::NoValue": _NO_VALUE}
         for name, value in self.parameters.items():
-            self._values[name] = value.split(",") if "List" in declared[name]["Type"] else value
+            self._values[name] = _members(value) if "List" in declared[name]["Type"] else value
         self._attributes = attributes
         self.types = {name: each["Type"] for name, each in self._existing("Resources").items()}
 
@@ -61,7 +65,7 @@ class Template:
     def properties(self, name: str, *only: str) -> Json:
         """Resolved, and for a function merged with the globals. `only` keeps references from circling."""
         found = self._document["Resources"][name].get("Properties", {})
-        if self.types[name] == "AWS::Serverless::Function":
+        if self.types[name] == FUNCTION:
             found = _merge(self._document.get("Globals", {}).get("Function", {}), found)
         return dict(self.resolve({key: value for key, value in found.items() if key in only or not only}))
 
@@ -146,7 +150,28 @@ def _parameter(name: str, rules: Json, given: Mapping[str, str]) -> str:
     allowed = [text(each) for each in rules.get("AllowedValues", [value])]
     if value not in allowed:
         raise TemplateError(f"the parameter {name} must be one of {', '.join(allowed)}")
+    if len(value.encode()) > PARAMETER_BYTES:
+        raise TemplateError(f"the parameter {name} is longer than {PARAMETER_BYTES:,} bytes")
+    for each in _members(value) if "List" in rules["Type"] else [value]:
+        if broken := _broken_constraint(rules, each):
+            raise TemplateError(f"the parameter {name} {rules.get('ConstraintDescription', broken)}")
     return value
+
+
+def _members(value: str) -> list[str]:
+    return [each.strip(" ") for each in value.split(",")]
+
+
+def _broken_constraint(rules: Json, value: str) -> str:
+    if "AllowedPattern" in rules and not re.fullmatch(rules["AllowedPattern"], value, re.ASCII):
+        return f"must match {rules['AllowedPattern']}"
+    if len(value) > rules.get("MaxLength", inf):
+        return f"must have at most {rules['MaxLength']} characters"
+    if rules["Type"] == "Number":
+        least, most = rules.get("MinValue", -inf), rules.get("MaxValue", inf)
+        if not (re.fullmatch(r"-?\d+(\.\d+)?", value) and least <= float(value) <= most):
+            return f"must be a number from {least} to {most}"
+    return ""
 
 
 def _merge(shared: Any, own: Any) -> Any:
