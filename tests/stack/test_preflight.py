@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spotkeeper.aws.custom_resource import REASON_CHARACTERS
 from spotkeeper.capacity.model.served import Served
 from spotkeeper.capacity.providers.stacks import parse_stack
 from spotkeeper.jobs.preflight import objection
-from spotkeeper_sandbox.stack.resources import FUNCTION
+from spotkeeper_sandbox.stack.template import FUNCTION
 
 CLUSTERS = ("prod", "Prod", "dev", "test")
 LISTS = st.lists(st.sampled_from([*CLUSTERS, "all"]), max_size=3).map(",".join)
@@ -56,6 +57,12 @@ def test_an_update_holds_up_no_stack_of_other_clusters(stack):
         deployed("a", "prod", "CREATE_IN_PROGRESS"),
     ):
         assert objection("b", Served.parse("dev"), [other], []) == ""
+
+
+def test_a_refusal_about_many_clusters_keeps_its_advice_within_cloudformations_reply():
+    many = ",".join(f"production-{number:08}" for number in range(100))
+    for other in (deployed("a", many), deployed("a", "prod", "UPDATE_IN_PROGRESS", many)):
+        assert 0 < len(objection("b", Served.parse(many), [other], [])) <= REASON_CHARACTERS
 
 
 def test_two_updates_that_refused_each_other_can_both_roll_back():

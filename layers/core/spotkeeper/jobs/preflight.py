@@ -38,17 +38,20 @@ def objection(own_id: str, wanted: Served, stacks: Sequence[Deployed], connected
         return f"{PARAMETER} is either {ALL} or a list of names, not both"
     for other in (each for each in stacks if each.id != own_id):
         if shared := wanted & other.served:
-            return f"The stack {other.name} serves {shared} already. Give each stack its own {PARAMETER}."
+            return f"{_serves(other, shared)} already. Give each stack its own {PARAMETER}."
         if shared := wanted & other.before:
-            return (
-                f"The stack {other.name} serves {shared} until its update succeeds. Deploy again after that."
-            )
+            return f"{_serves(other, shared)} until its update succeeds. Deploy again after that."
     if dropped := sorted(name for name in connected if name not in wanted):
         return (
             f"{PARAMETER} leaves out {some(dropped)}, which this stack protects. "
             "First run `spotkeeper connect CLUSTER --undo` for each."
         )
     return ""
+
+
+def _serves(stack: Deployed, clusters: Served) -> str:
+    """Short, since CloudFormation's reply is."""
+    return f"The stack {stack.name} serves {some(sorted(clusters.names)) if clusters.names else clusters}"
 
 
 def _connected(store: Store) -> set[str]:
