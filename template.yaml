@@ -5,19 +5,31 @@ Description: spotkeeper drains and replaces spot nodes before AWS takes them, an
 Parameters:
   NodeRoleArns:
     Type: CommaDelimitedList
-    Description: The IAM roles of your nodes. spotkeeper can launch instances with these roles and no others.
+    Description: >-
+      The IAM roles of your nodes. spotkeeper can launch instances with these roles and no others. About 50
+      fit. A pattern covers any number, such as arn:aws:iam::111122223333:role/eksctl-prod-nodegroup-*
     AllowedPattern: "^arn:aws[a-z-]*:iam::\\d{12}:role/.+$"
+    ConstraintDescription: must be roles' ARNs with commas between, and not their names or instance profiles
   Clusters:
     Type: String
     Default: all
     Description: The names of the clusters to serve, with commas between. No two stacks of a region can share one.
     AllowedPattern: "^[-A-Za-z0-9_., ]*$"
-    ConstraintDescription: must be all, or clusters' names with commas between, and not their ARNs
+    MaxLength: 2048 # of the 4,096 bytes of a function's environment
+    ConstraintDescription: >-
+      must be all, or clusters' names with commas between, not their ARNs, in at most 2,048 characters
   KmsKeyArns:
     Type: CommaDelimitedList
     Default: ""
     Description: The ARNs of your own KMS keys that encrypt the nodes' volumes, if any.
     AllowedPattern: "^(arn:aws[a-z-]*:kms:[^:]+:\\d{12}:key/.+)?$" # IAM does not match a key by its alias
+    ConstraintDescription: must be keys' ARNs with commas between, and not their ids or aliases
+  ImageParameterArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The ARNs of your own SSM parameters from which launch templates take their image, if any.
+    AllowedPattern: "^(arn:aws[a-z-]*:ssm:[^:]+:\\d{12}:parameter/.+)?$"
+    ConstraintDescription: must be parameters' ARNs with commas between, and not their names
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""
@@ -35,12 +47,14 @@ Parameters:
     Default: ""
     Description: A Secrets Manager secret that holds the URL of a Slack-compatible webhook.
     AllowedPattern: "^(arn:aws[a-z-]*:secretsmanager:.+)?$"
+    MaxLength: 600 # as long as a secret's ARN can be
     ConstraintDescription: must be the secret's full ARN, not its name or the URL itself
   PreDrainFunctionArn:
     Type: String
     Default: ""
     Description: A Lambda function to call after a node is cordoned and before its pods are moved.
     AllowedPattern: "^(arn:aws[a-z-]*:lambda:.+)?$"
+    MaxLength: 300 # as long as a function's ARN can be, with an alias
     ConstraintDescription: must be the function's ARN, not its name
   PreDrainSeconds:
     Type: Number
@@ -52,12 +66,16 @@ Parameters:
     Type: String
     Default: "false"
     AllowedValues: ["true", "false"]
-    Description: Whether to serve the admission webhook that places each workload's share of pods on spot.
+    Description: >-
+      Whether to serve the admission webhook that places each workload's share of pods on spot. In China it
+      needs an account with an ICP licence.
   EnableGuard:
     Type: String
     Default: "true"
     AllowedValues: ["true", "false"]
-    Description: Whether to serve the webhook that has pods handed over when another tool drains a node.
+    Description: >-
+      Whether to serve the webhook that has pods handed over when another tool drains a node. In China it
+      needs an account with an ICP licence.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -85,13 +103,14 @@ Mappings:
 Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   HasKmsKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
+  HasImageParameters: !Not [!Equals [!Join ["", !Ref ImageParameterArns], ""]]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
   HasSlack: !Not [!Equals [!Ref SlackSecretArn, ""]]
   HasPreDrain: !Not [!Equals [!Ref PreDrainFunctionArn, ""]]
   HasWebhook: !Equals [!Ref EnableWebhook, "true"]
   HasGuard: !Equals [!Ref EnableGuard, "true"]
-  # GovCloud has neither Lambda's loop detection nor the API that turns it off.
-  HasLoopDetection: !Not [!Equals [!Ref AWS::Partition, aws-us-gov]]
+  # GovCloud and China have neither Lambda's loop detection nor the API that turns it off.
+  HasLoopDetection: !Equals [!Ref AWS::Partition, aws]
   # IAM refuses a role for a service that its partition lacks.
   HasFis: !Or [!Equals [!Ref AWS::Partition, aws], !Equals [!Ref AWS::Partition, aws-us-gov]]
 
@@ -543,6 +562,8 @@ Resources:
         - !Ref CommonPolicy
         - !Ref CapacityPolicy
         - !Ref NodeRolesPolicy
+        - !If [HasKmsKeys, !Ref KmsKeysPolicy, !Ref AWS::NoValue]
+        - !If [HasImageParameters, !Ref ImageParametersPolicy, !Ref AWS::NoValue]
         - !If [InVpc, !Ref VpcPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: compensate
@@ -572,6 +593,8 @@ Resources:
         - !Ref ClusterEntryPolicy
         - !Ref CapacityPolicy
         - !Ref NodeRolesPolicy
+        - !If [HasKmsKeys, !Ref KmsKeysPolicy, !Ref AWS::NoValue]
+        - !If [HasImageParameters, !Ref ImageParametersPolicy, !Ref AWS::NoValue]
         - !If [InVpc, !Ref VpcPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: reconcile
@@ -703,7 +726,7 @@ Resources:
                 Action: lambda:InvokeFunction
                 Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-drain
 
-  # For `drill --real`. No function can use it. Karpenter's nodes have no tag of ours to limit it by.
+  # For `drill --real`. No function can use it.
   DrillRole:
     Type: AWS::IAM::Role
     Condition: HasFis
@@ -726,6 +749,17 @@ Resources:
                 Action: ec2:SendSpotInstanceInterruptions
                 Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
               - { Effect: Allow, Action: ec2:DescribeInstances, Resource: "*" } # to find its target
+              - Sid: InterruptOnlyNodes # those that have our tag, or one that EKS or Karpenter gives
+                Effect: Deny
+                Action: ec2:SendSpotInstanceInterruptions
+                Resource: "*"
+                Condition:
+                  "Null":
+                    aws:ResourceTag/spotkeeper.io/managed: "true"
+                    aws:ResourceTag/aws:eks:cluster-name: "true"
+                    aws:ResourceTag/eks:cluster-name: "true"
+                    aws:ResourceTag/eks:eks-cluster-name: "true"
+                    aws:ResourceTag/karpenter.sh/nodepool: "true"
 
   CommonPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -853,22 +887,8 @@ Resources:
             Effect: Allow
             Action: ssm:GetParameters
             Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
-          - !If
-            - HasKmsKeys
-            - Effect: Allow
-              Action:
-                - kms:CreateGrant
-                - kms:Decrypt
-                - kms:DescribeKey
-                - kms:GenerateDataKeyWithoutPlaintext
-                - kms:ReEncryptFrom
-                - kms:ReEncryptTo
-              Resource: !Ref KmsKeyArns
-              Condition:
-                StringEquals: { kms:ViaService: !Sub "ec2.${AWS::Region}.amazonaws.com" }
-            - !Ref AWS::NoValue
 
-  # Apart, since a policy holds 6,144 characters and a parameter 4,096.
+  # Each list of ARNs has a policy of its own, since a policy holds 6,144 characters and a parameter 4,096.
   NodeRolesPolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
@@ -880,6 +900,34 @@ Resources:
             Resource: !Ref NodeRoleArns
             Condition:
               StringEquals: { iam:PassedToService: [ec2.amazonaws.com, ec2.amazonaws.com.cn] }
+
+  KmsKeysPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasKmsKeys
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - kms:CreateGrant
+              - kms:Decrypt
+              - kms:DescribeKey
+              - kms:GenerateDataKeyWithoutPlaintext
+              - kms:ReEncryptFrom
+              - kms:ReEncryptTo
+            Resource: !Ref KmsKeyArns
+            Condition: # this suffix holds in China too
+              StringEquals: { kms:ViaService: !Sub "ec2.${AWS::Region}.amazonaws.com" }
+
+  ImageParametersPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasImageParameters
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: ssm:GetParameters, Resource: !Ref ImageParameterArns }
 
   VpcPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1176,6 +1224,7 @@ Resources:
 
   SchedulerSilentAlarm:
     Type: AWS::CloudWatch::Alarm
+    DependsOn: WindDown # or it would go off for the minutes in which the functions are still being made
     Properties:
       AlarmName: !Sub ${AWS::StackName}-scheduler-silent
       AlarmDescription: !Sub >-

@@ -20,8 +20,18 @@ variable "name" {
 }
 
 variable "node_role_arns" {
-  description = "The nodes' IAM roles. spotkeeper can launch instances with these and no others."
+  description = "The nodes' IAM roles. spotkeeper can launch instances with these and no others. A * stands for any characters."
   type        = list(string)
+
+  validation {
+    condition     = length(var.node_role_arns) > 0 && alltrue([for arn in var.node_role_arns : can(regex("^arn:aws[a-z-]*:iam::\\d{12}:role/.+$", arn))])
+    error_message = "Give the ARN of at least one role, and no role's name or instance profile."
+  }
+
+  validation {
+    condition     = length(join(",", distinct(var.node_role_arns))) <= 4096
+    error_message = "CloudFormation takes 4,096 characters of node roles, which is about 50. Cover more with a pattern, such as arn:aws:iam::111122223333:role/*-eks-node-group-*."
+  }
 }
 
 variable "parameters" {

@@ -69,6 +69,18 @@ def test_mistakes_are_refused_by_the_plan_also_for_a_stack_that_is_deployed_else
     assert all(site.outputs[f"{name}RoleArn"] in said for name in ("Drain", "Reconcile", "Admit", "Guard"))
 
 
+def test_node_roles_that_cloudformation_would_refuse_are_refused_by_the_plan(workspace):
+    stack = {"source": "./terraform/stack", "template": "packaged.yaml"}
+    roles = {"many": [f"{NODE_ROLE}-{number}" for number in range(200)], "named": ["node"]}
+    modules = {name: stack | {"node_role_arns": arns} for name, arns in roles.items()}
+    workspace.write("main.tf.json", {"module": modules})
+    workspace.init()
+
+    said = " ".join(workspace.tofu("plan", fails=True).split())
+
+    assert "Cover more with a pattern" in said and "no role's name" in said
+
+
 def test_an_apply_leaves_connect_only_the_cluster_and_neither_undoes_the_other(site, workspace):
     assert site.run("connect", "demo", "--undo", "--yes").code == 0
     cloudformation = CloudFormation(site.cloud)

@@ -10,6 +10,7 @@ from tests.stack.story import Story
 EVERY_OPTION = {
     "NodeRoleArns": NODE_ROLE,
     "KmsKeyArns": "arn:aws:kms:us-east-1:123456789012:key/volumes",
+    "ImageParameterArns": "arn:aws:ssm:us-east-1:123456789012:parameter/images/node",
     "SubnetIds": "subnet-1",
     "SecurityGroupIds": "sg-1",
     "SlackSecretArn": "arn:aws:secretsmanager:us-east-1:123456789012:secret:slack-AbCdEf",

@@ -1,6 +1,7 @@
 """Least privilege both ways, and secrets that stay secret."""
 
 import json
+from contextlib import closing
 from functools import cache
 
 import botocore.session
@@ -8,8 +9,12 @@ import pytest
 from botocore import xform_name
 from botocore.exceptions import ClientError
 
-from spotkeeper.names import MANAGED_TAG, POOL_TAG
+from scripts.build_layer import ROOT
+from spotkeeper.names import MANAGED_TAG, NODE_POOL_LABEL, POOL_TAG
+from spotkeeper_sandbox.cloud.calls import Need
+from spotkeeper_sandbox.cloud.iam import Principal
 from spotkeeper_sandbox.cloud.permissions import ACTIONS, PREFIXES
+from spotkeeper_sandbox.stack.resources import Stack
 from tests.stack.reach import aws_words
 from tests.stack.story import KUBE_TOKEN, SLACK_PATH
 
@@ -144,6 +149,19 @@ def test_a_launch_needs_the_managed_tag_and_a_role_that_the_stack_was_told_of(
     assert launch("privileged", MANAGED_TAG) == "UnauthorizedOperation"
 
 
+def test_one_pattern_covers_any_number_of_node_groups_roles_and_no_other_role(cloud, strangers):
+    roles = "arn:aws:iam::123456789012:role/eksctl-prod-nodegroup-*"
+    profile = {"IamInstanceProfile": {"Name": "eksctl-prod-nodegroup-web200-NodeInstanceRole-A1B2C3"}}
+    cloud.add_group("web200", 0, min_size=0, template=profile)
+    with closing(Stack(cloud, ROOT / "template.yaml", {"NodeRoleArns": roles}, "", "patterned")) as stack:
+        role = stack.functions["compensate"].role
+        refusals = [
+            refusal(cloud, role, "ec2", "create_fleet", **fleet(cloud, group, MANAGED_TAG))
+            for group in ("web200", "privileged")
+        ]
+    assert refusals == [None, "UnauthorizedOperation"]
+
+
 def test_of_a_managed_instance_only_our_two_tags_can_be_written(cloud, stack, strangers):
     def tag(key):
         request = {"Resources": [cloud.instances("ours")[0].id], "Tags": [{"Key": key, "Value": "ours"}]}
@@ -174,9 +192,21 @@ def test_the_webhook_can_write_only_its_own_records(cloud, stack):
 def test_the_drills_role_may_only_interrupt_and_only_for_an_experiment(stack):
     role = stack.template.properties("DrillRole")
     (policy,), (trust,) = role["Policies"], role["AssumeRolePolicyDocument"]["Statement"]
-    allowed = [each["Action"] for each in policy["PolicyDocument"]["Statement"]]
+    allowed = [each["Action"] for each in policy["PolicyDocument"]["Statement"] if each["Effect"] == "Allow"]
     assert allowed == ["ec2:SendSpotInstanceInterruptions", "ec2:DescribeInstances"]
     assert trust["Principal"] == {"Service": "fis.amazonaws.com"} and "ManagedPolicyArns" not in role
+
+
+@pytest.mark.parametrize(
+    ("tag", "allowed"),
+    [(MANAGED_TAG, True), ("eks:cluster-name", True), (NODE_POOL_LABEL, True), ("Name", False)],
+)
+def test_the_drills_role_may_interrupt_only_a_node(stack, tag, allowed):
+    (policy,) = stack.template.properties("DrillRole")["Policies"]
+    role = Principal("drill", tuple(policy["PolicyDocument"]["Statement"]))
+    instance = "arn:aws:ec2:us-east-1:123456789012:instance/i-1"
+    need = Need("ec2:SendSpotInstanceInterruptions", instance, {f"aws:ResourceTag/{tag}": "true"})
+    assert role.may(need) is allowed
 
 
 def test_no_secret_reaches_a_log_an_error_a_message_the_table_or_the_cluster(story):

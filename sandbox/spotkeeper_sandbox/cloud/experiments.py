@@ -75,10 +75,14 @@ class Experiments:
         if not role.trusts(SERVICE, source):
             raise AwsError("AccessDenied", f"Unable to assume the role {role.arn}.")
         arns = [arn for each in experiment.template["targets"].values() for arn in each["resourceArns"]]
-        needs = [Need("ec2:DescribeInstances"), *(Need("ec2:SendSpotInstanceInterruptions", x) for x in arns)]
+        found = self._machines.find(arn.rpartition("/")[2] for arn in arns)
+        needs = [Need("ec2:DescribeInstances")]
+        for each in found:
+            tags = {f"aws:ResourceTag/{key}": value for key, value in each.tags.items()}
+            arn = self._agenda.arn("ec2", f"instance/{each.id}")
+            needs.append(Need("ec2:SendSpotInstanceInterruptions", arn, tags))
         if denied := next((need for need in needs if not role.may(need)), None):
             raise AwsError("AccessDenied", role.denial(denied))
-        found = self._machines.find(arn.rpartition("/")[2] for arn in arns)
         if not all(each.market is Market.SPOT and each.state == "running" for each in found):
             raise AwsError("InvalidTarget", "A target is not a running Spot Instance.")
         return [each.id for each in found]
