@@ -120,6 +120,7 @@ class Decision:
     reason: str = Pause.READING
     act: Act | None = None
     last_call: float = inf
+    queued_at: float = inf  # its last call comes then at the latest, since so many others must follow it
     due: float = inf  # from then it waits only for its budget
     due_alone: float = inf  # the same, if no successor is on its way
     turn_at: float = inf  # it must be evicted by then, if others of its budget are to follow in time

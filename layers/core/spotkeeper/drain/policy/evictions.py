@@ -81,6 +81,7 @@ class _Pass:
         self._disrupted: Counter[tuple[str, str]] = Counter()
         self._tallies: dict[str | None, Tally] = {}
         self._releases = 0
+        self._backlog = 0
         self._later: list[tuple[Decision, _Facts]] = []
         doomed = [d.draining for d in decisions if d.verdict in (*_MOVING, Verdict.STOPPING)]
         self._with_apps = {
@@ -107,6 +108,8 @@ class _Pass:
                 self._tallies[uid] = Tally(workload, marked, now, released, owned, leaving)
                 if family[0].pod.template_hash:
                     self._reserve_for(self._tallies[uid], family[0].pod, len(staying) < len(family))
+                    awaiting = sum(d.request.forced and last_calls.awaits_replacement(d) for d in owned)
+                    self._backlog += awaiting + min(len(released), max(0, self._tallies[uid].unscheduled))
 
     def decide(self, held: Collection[str]) -> list[Decision]:
         ordered = self._by_urgency()
@@ -224,7 +227,7 @@ class _Pass:
         if self._releases >= RELEASES_PER_PASS:
             return decision.wait(Pause.QUEUED, Wait.READING, unplaced=True)
         # With no node on its way, a Pending successor is what makes an autoscaler buy one.
-        eager = not waits.for_replacement(decision, tally.outlook, self._now)
+        eager = not waits.for_replacement(decision, tally.outlook, self._backlog, self._now)
         lone = tally.replicas == 1 and not hand_over.may_be_in_its_own_way(facts.constraints)
         eager = eager and (not rules or lone or not (request.refusable or by_zone))
         fit = Fit.YES if eager else self._find_room(decision, facts, beside=True)

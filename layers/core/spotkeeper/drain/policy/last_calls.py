@@ -11,7 +11,7 @@ from math import inf
 
 from spotkeeper.drain.model.decisions import Act, ClusterCache, Decision, DrainingPod, Verdict
 from spotkeeper.drain.model.requests import DrainRequest, ReplacementStatus
-from spotkeeper.drain.policy import annotations, balancers, grace, guarded, verdicts
+from spotkeeper.drain.policy import annotations, balancers, grace, guarded, queues, verdicts
 from spotkeeper.drain.policy.grace import DEFAULT_GRACE, LEAST_GRACE, MARGIN_SECONDS
 from spotkeeper.drain.policy.outlook import Outlook
 from spotkeeper.kube.model.pods import DRAIN_TAINT, Pod
@@ -59,6 +59,7 @@ def schedule(
                 if draining.seen_at > decision.last_call:
                     decision.last_call = inf
         decisions.append(decision)
+    queues.line_up(decisions)
     return decisions
 
 
@@ -81,10 +82,13 @@ def allow_withdrawal(decision: Decision) -> None:
     decision.last_call = max(decision.last_call, latest_stop(decision))
 
 
+def awaits_replacement(decision: Decision) -> bool:
+    return decision.request.replacement is ReplacementStatus.COMING
+
+
 def would_preempt(decision: Decision) -> bool:
     """Whether a successor that comes before the replacement does could take an ordinary pod's place."""
-    coming = decision.request.replacement is ReplacementStatus.COMING
-    return coming and (decision.pod.constraints.preempts_below or 0) > 0
+    return awaits_replacement(decision) and (decision.pod.constraints.preempts_below or 0) > 0
 
 
 def keeps_unplaced(decision: Decision) -> bool:
@@ -97,7 +101,7 @@ def is_spared(decision: Decision) -> bool:
 
 def enforce(decision: Decision, now: float) -> bool:
     """Make the pod's last call if it is time."""
-    if now < decision.last_call:
+    if now < min(decision.last_call, decision.queued_at):
         return False
     if is_spared(decision):
         decision.wait("no node has room, so it runs to the end")
@@ -209,7 +213,15 @@ class _Timetable:
             elsewhere = sum(each.live and each.node not in self._deadlines for each in workload.pods)
             if elsewhere + self._owned[pod.owner_uid] < workload.replica_set.replicas:
                 ready_at = self._now + outlook.fastest  # it is being created
+        if ready_at is None and outlook.unschedulable and self._is_binding:
+            ready_at = self._now + outlook.fastest
         return ready_at is not None and ready_at <= by
+
+    @functools.cached_property
+    def _is_binding(self) -> bool:
+        families = (self._family(pods[0]) for pods in self._released.values())
+        pods = (pod for family in families if family for pod in family[0].pods)
+        return queues.is_binding((pod for pod in pods if pod.node not in self._deadlines), self._now)
 
     def _has_successor(self, pod: Pod, workload: Workload) -> bool:
         """One that is Ready. The pod may yet wait for it to be available, or to leave its own Services."""

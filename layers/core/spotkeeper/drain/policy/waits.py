@@ -4,9 +4,15 @@ from math import inf
 
 from spotkeeper.drain.model.decisions import Decision
 from spotkeeper.drain.model.requests import ReplacementStatus
-from spotkeeper.drain.policy import grace, turns
+from spotkeeper.drain.policy import grace, queues, turns
 from spotkeeper.drain.policy.hand_over import Tally
-from spotkeeper.drain.policy.last_calls import BOOT_SECONDS, keeps_unplaced, would_preempt
+from spotkeeper.drain.policy.last_calls import (
+    BOOT_SECONDS,
+    awaits_replacement,
+    keeps_unplaced,
+    latest_stop,
+    would_preempt,
+)
 from spotkeeper.drain.policy.outlook import SLOW_START_SECONDS, Outlook, patience_for
 
 LONGEST_PATIENCE = 300
@@ -41,16 +47,18 @@ def end_of_balancing(decision: Decision) -> float:
     return end - grace.MARGIN_SECONDS - min(grace.grace_of(pod, request), reserve)
 
 
-def for_replacement(decision: Decision, outlook: Outlook, now: float) -> bool:
-    """Whether a release waits for the node that is on its way, so that no autoscaler buys a second."""
-    pod, request = decision.pod, decision.request
-    if request.replacement is not ReplacementStatus.COMING:
+def for_replacement(decision: Decision, outlook: Outlook, backlog: int, now: float) -> bool:
+    """Whether a release waits for the node that is on its way, so that no autoscaler buys a second.
+
+    `backlog` counts the successors, of all workloads, that have yet to be given a node.
+    """
+    if not awaits_replacement(decision):
         return False
     if would_preempt(decision) and decision.budget and decision.budget.allowed < 1:
         return True  # `kubectl drain` would leave it, and so the pod that it would preempt
-    final = (request.deadline or inf) - grace.MARGIN_SECONDS - grace.least_reserve(pod, request)
     # Any later, only room that we cannot see would be in time.
-    return now + outlook.fastest + RELEASE_SECONDS < final
+    created_at = now + RELEASE_SECONDS + queues.seconds_to_create(backlog)
+    return created_at + outlook.fastest < latest_stop(decision)
 
 
 def for_room(decision: Decision, now: float) -> bool:
