@@ -236,7 +236,7 @@ class VirtualContender(Contender):
         """The controller waits on the control plane in real time, during which virtual time stands still."""
         world, events, controller = self._world, [], None
 
-        def rest():
+        def rest(seconds):
             nonlocal controller
             idle_since, seen = time.monotonic(), len(events)
             while time.monotonic() < idle_since + CONTROLLER_IDLE_SECONDS:

@@ -29,6 +29,7 @@ DRAINING = PREFIX + "draining"  # both a label, to select by, and the key of our
 REQUEST_ANNOTATION = PREFIX + "drain-order"
 PROGRESS_ANNOTATION = PREFIX + "drain-progress"
 DEFERRAL_ANNOTATION = PREFIX + "deferral"
+NEWS_ANNOTATION = PREFIX + "news-at"  # a change of it tells the drain function to read the table
 
 # On pods: a ReplicaSet that shrinks removes those with the lowest first.
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"

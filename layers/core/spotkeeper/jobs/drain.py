@@ -1,6 +1,7 @@
 """The drain function: cordon the node at once, then see that someone is draining the cluster."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -34,6 +35,7 @@ def contend(context: Context, clusters: Clusters, cluster: str, unrecorded: Depa
 def drain(context: Context, clusters: Clusters, event: object, serve: Serve = contend) -> None:
     match event:
         case {"action": "resume", "cluster": str(cluster)}:
+            _tell_leader(context, clusters, cluster)
             return serve(context, clusters, cluster, None)
         case {"source": "aws.cloudwatch"}:
             return relay_alarm(context, event)
@@ -75,6 +77,15 @@ def _cordon_and_record(
     except AwsError as error:
         log.error("notice_not_recorded", pool=home.pool, instance_id=id, reason=str(error))
         departure = unrecorded = noted(departure)
+    if not (name or unrecorded or notice.warm):
+        _tell_leader(context, clusters, home.cluster)
     if first:
         announce_cordon(context, departure)
     return unrecorded
+
+
+def _tell_leader(context: Context, clusters: Clusters, cluster: str) -> None:
+    from spotkeeper.nodes.termination.news import tell_leader  # not on the way to a cordon
+
+    with suppress(SpotkeeperError):  # contending says what is wrong with the cluster
+        tell_leader(clusters.enter(cluster), context.clock.now())

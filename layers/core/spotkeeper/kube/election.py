@@ -40,6 +40,7 @@ class _Term:
     unopposed_until: float = 0  # as far as the last read can vouch
     held_until: float = 0
     trouble: str | None = None
+    written: Json | None = None  # the lease as our last claim left it, if that was answered at once
     writer: threading.Thread | None = None
     answered: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
@@ -122,6 +123,10 @@ class Election:
     def _look(self, term: _Term) -> None:
         """Read the lease, and start a claim if it is free and none is under way."""
         idle, asked_at = not (term.writer and term.writer.is_alive()), time.monotonic()
+        if idle and (written := term.written) and not term.ended.is_set():
+            term.written = None
+            self._start_claim(term, written)  # with no read: it is refused if anyone has written since
+            return
         lease = self._reader.find(self._path)
         rival = self._rival(lease.get("spec", {})) if lease else _Rival.NONE
         if rival is _Rival.ALIVE:
@@ -132,9 +137,12 @@ class Election:
         if rival is _Rival.SLOW:
             term.held_until, term.trouble = 0, None
         elif idle and not term.ended.is_set():
-            writer = threading.Thread(target=self._claim, args=(term, lease), daemon=True)
-            writer.start()
-            term.writer = writer  # only now may `_release` join it
+            self._start_claim(term, lease)
+
+    def _start_claim(self, term: _Term, lease: Json | None) -> None:
+        writer = threading.Thread(target=self._claim, args=(term, lease), daemon=True)
+        writer.start()
+        term.writer = writer  # only now may `_release` join it
 
     def _claim(self, term: _Term, lease: Json | None) -> None:
         started, seconds = time.monotonic(), self._duration()
@@ -145,9 +153,9 @@ class Election:
         }
         try:
             if lease:
-                self._api.replace(self._path, {**lease, "spec": spec})
+                reply = self._api.replace(self._path, {**lease, "spec": spec})
             else:
-                self._api.create(LEASES, {"metadata": {"name": self._name}, "spec": spec})
+                reply = self._api.create(LEASES, {"metadata": {"name": self._name}, "spec": spec})
         except ClusterError as error:
             if error.status != 409:
                 term.trouble = str(error)
@@ -158,6 +166,7 @@ class Election:
             self._write_seconds = time.monotonic() - started
             # We stop a little before anyone else may start.
             term.held_until, term.trouble = started + seconds * 0.9, None
+            term.written = reply if self._write_seconds < PATIENCE_SECONDS else None
             term.answered.set()
 
     def _release(self, term: _Term, identity: str) -> None:

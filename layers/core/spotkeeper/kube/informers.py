@@ -26,6 +26,7 @@ Parser = Callable[[Json], T]
 class Follow(Enum):
     NEVER = auto()
     ALWAYS = auto()
+    FROM_NOW = auto()  # not a list: only the items that change, and nobody is woken for them
     IF_ANY = auto()  # most namespaces have no budget or quota, and so need no watch
 
 
@@ -47,7 +48,7 @@ class Informer(Generic[T]):
         self.watched = False
         self.tried_at = self.read_at = -float("inf")
         self.used_at = 0.0
-        self.deleted: deque[T] | None = None  # set by a reader that takes each item's last state from it
+        self._deleted: deque[T] | None = None
 
     @property
     def refused(self) -> bool:
@@ -107,6 +108,26 @@ class Informer(Generic[T]):
             self._entries, self._derived = entries | newer, {}
         self.loaded, self.error, self.read_at = True, None, time.monotonic()
 
+    def skip_to_now(self) -> None:
+        self.tried_at = time.monotonic()
+        try:
+            self._version = self._api.get(self._path, limit=1)["metadata"]["resourceVersion"]
+        except ClusterError as error:
+            self._refusals, self.error = 0 if error.transient else self._refusals + 1, error
+        else:
+            self.loaded, self.error, self.read_at = True, None, time.monotonic()
+
+    def take(self) -> list[T]:
+        """The items that have changed or gone since the last call, of an informer that follows from now."""
+        with self._lock:
+            entries, self._entries, self._derived = self._entries, {}, {}
+        return [*(item for _, item in entries.values()), *self.take_deleted()]
+
+    def take_deleted(self) -> list[T]:
+        """The last state of each item that has gone since the last call. The first call begins the record."""
+        deleted = self._deleted = deque() if self._deleted is None else self._deleted
+        return [deleted.popleft() for _ in range(len(deleted))]
+
     def follow(self, permits: threading.Semaphore) -> None:
         """Apply changes until the informer is closed, or the watch fails and the list must be read again."""
         try:
@@ -135,8 +156,8 @@ class Informer(Generic[T]):
     def _apply(self, kind: str, raw: Json) -> None:
         self._version = raw["metadata"]["resourceVersion"]
         if kind == "DELETED":
-            if self.deleted is not None:
-                self.deleted.append(self._parse(raw))
+            if self._deleted is not None:
+                self._deleted.append(self._parse(raw))
             with self._lock:
                 self._entries.pop(raw["metadata"]["uid"], None)
                 self._derived = {}
@@ -153,7 +174,7 @@ class Informers:
 
     def __init__(self, api: Api, wake: Callable[[], None] | None = None) -> None:
         self._api, self._background = api, wake is not None
-        self._wake = wake or (lambda: None)
+        self._wake = wake or _nobody
         self._informers: dict[object, Informer[Any]] = {}
         self._readers = ThreadPoolExecutor(READERS, "reader")
         self._pollers = ThreadPoolExecutor(POLLERS, "poller")
@@ -174,7 +195,8 @@ class Informers:
     ) -> Informer[T]:
         key = (path, parse, follow, *query.items())
         if (informer := self._informers.get(key)) is None:
-            informer = self._informers[key] = Informer(self._api, path, query, parse, self._wake)
+            wake = _nobody if follow is Follow.FROM_NOW else self._wake
+            informer = self._informers[key] = Informer(self._api, path, query, parse, wake)
         now = informer.used_at = time.monotonic()
         if not self._background:
             while not informer.settled:
@@ -192,6 +214,13 @@ class Informers:
     def watch(self, path: str, parse: Parser[T], **query: str) -> Informer[T]:
         return self.get(path, parse, Follow.ALWAYS, 1, **query)
 
+    def changes(self, path: str, parse: Parser[T], **query: str) -> Informer[T] | None:
+        """An informer to `take` from, while it is watching."""
+        informer = (
+            self.get(path, parse, Follow.FROM_NOW, UNUSED_SECONDS / 2, **query) if self._background else None
+        )
+        return informer if informer and informer.watched else None
+
     def errors(self) -> list[ClusterError]:
         return [error for informer in self._informers.values() if (error := informer.error)]
 
@@ -208,13 +237,17 @@ class Informers:
 
     def _load(self, informer: Informer[T], follow: Follow) -> None:
         try:
-            informer.read()
+            informer.skip_to_now() if follow is Follow.FROM_NOW else informer.read()
         except Exception as error:  # an executor would swallow it, and the drain would wait in silence
             informer.error = ClusterError(f"cannot understand the API server's reply: {error!r}")
-        wanted = follow is Follow.ALWAYS or (follow is Follow.IF_ANY and bool(informer.items))
+        wanted = bool(informer.items) if follow is Follow.IF_ANY else follow is not Follow.NEVER
         if wanted and informer.current and self._permits.acquire(blocking=False):
             informer.watched = True
             threading.Thread(target=informer.follow, args=(self._permits,), name="watch", daemon=True).start()
         else:
             informer.busy = False
         self._wake()
+
+
+def _nobody() -> None:
+    pass

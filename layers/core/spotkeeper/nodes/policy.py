@@ -47,6 +47,14 @@ def must_mark(departure: Departure, request: DrainRequest, now: float) -> bool:
     return request.deadline is None or departure.deadline < request.deadline
 
 
+def is_in_step(departure: Departure | None, request: DrainRequest | None) -> bool:
+    """Whether a Node's drain and the table agree, and the drain waits for no pre-drain function."""
+    if departure is None:
+        return request is None or request.origin is not Origin.STACK
+    ours = request is not None and request.origin is Origin.STACK and bool(departure.cordoned_at)
+    return bool(ours and request and request.deadline == departure.deadline and not request.hold_until)
+
+
 def holds_after(departure: Departure, overrides: Iterable[Override], now: float) -> tuple[Hold, ...]:
     """A budget is warned of once: when it has held for a while, or half of the time to its override is gone.
 

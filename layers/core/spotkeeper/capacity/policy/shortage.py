@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from spotkeeper.capacity.model.actions import Amend, Report
+from spotkeeper.capacity.model.actions import Amend, Report, WakeDrain
 from spotkeeper.capacity.model.departures import Milestone
 from spotkeeper.capacity.model.groups import Strategy
 from spotkeeper.capacity.model.plan import DONE, Action, Plan, later, unfinished
@@ -82,6 +82,8 @@ def _failed(pool: Pool, reason: str, ids: Sequence[str], covered: bool) -> Plan:
     # The hole that a counted instance leaves when it dies is the same failure.
     new = [id for id in dict.fromkeys(ids) if not covered and id not in counted and (id or not counted)]
     actions = [action for id in new for action in counted_as_failed(pool, id, reason)]
+    if pool.departures.keys() & new:  # their pods are to wait for no replacement
+        actions.append(WakeDrain(cluster=pool.cluster))
     return Plan(state=replace(pool.state, failure=failure), actions=actions, why=f"report that {reason}")
 
 

@@ -15,7 +15,14 @@ from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, Progres
 from spotkeeper.kube.client import Api, ClusterError, Patch, timestamp
 from spotkeeper.kube.model.objects import condition, pointer
 from spotkeeper.kube.nodes import NODES, has_taint, name_of, node_path, taints_but, update
-from spotkeeper.names import DEFERRAL_ANNOTATION, DRAINING, PREFIX, PROGRESS_ANNOTATION, REQUEST_ANNOTATION
+from spotkeeper.names import (
+    DEFERRAL_ANNOTATION,
+    DRAINING,
+    NEWS_ANNOTATION,
+    PREFIX,
+    PROGRESS_ANNOTATION,
+    REQUEST_ANNOTATION,
+)
 from spotkeeper.values import Json, Value
 
 EXPIRED = "InstanceExpired"
@@ -209,7 +216,7 @@ def _lifted(node: Json, outcome: Progress | None, keep_cordon: bool, dying: bool
     if labels.get(UNROUTED_LABEL) == OURS and not dying:
         our_labels.append(UNROUTED_LABEL)
     our_notes: Json = dict.fromkeys(
-        notes.keys() & {REQUEST_ANNOTATION, PROGRESS_ANNOTATION, FOUND_CORDONED_ANNOTATION}
+        notes.keys() & {REQUEST_ANNOTATION, PROGRESS_ANNOTATION, FOUND_CORDONED_ANNOTATION, NEWS_ANNOTATION}
     )
     if outcome:
         our_notes[PROGRESS_ANNOTATION] = outcome.to_json()

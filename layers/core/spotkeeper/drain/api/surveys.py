@@ -17,7 +17,7 @@ from spotkeeper.values import Json
 
 FRESH_SECONDS = 2  # how old a node's occupancy, or a Deployment, may be when we act on it
 SURVEYS_AT_ONCE = 8
-RESURVEY_SECONDS = 0.1  # nodes that were full are read again in turn, one in this time
+RESURVEY_SECONDS = 0.1  # nodes that may no longer be full are read again in turn, one in this time
 SELDOM_SECONDS = 60  # how old the labels of namespaces, or a claim, may be
 NOMINATED = "spec.nodeName=,status.nominatedNodeName!="
 
@@ -32,6 +32,7 @@ class Surveys:
         self._repelling: set[str] = set()
         self._consulted: set[str] = set()
         self._resurveyed_at = 0.0
+        self._vacated_at: dict[str, float] = {}  # by node: when a pod was last heard to leave it
 
     def selected(self, namespace: str, selector: Selector) -> Sequence[Pod] | None:
         path = f"/api/v1/namespaces/{namespace}/pods" if namespace else PODS
@@ -100,12 +101,31 @@ class Surveys:
                 if informer.current:
                     self._record(node, informer.read_at, Occupancy.total(informer.items))
         now = time.monotonic()
-        if now - self._resurveyed_at > RESURVEY_SECONDS:
-            stalest = min(self._consulted & self._surveys.keys(), key=self._surveyed_at, default=None)
-            if stalest and now - self._surveyed_at(stalest) > FRESH_SECONDS / 2:
-                self._resurveyed_at = now
-                self._survey(stalest)
+        read = self._consulted & self._surveys.keys()
+        stale = [node for node in read if now - self._surveyed_at(node) > FRESH_SECONDS / 2]
+        due = (
+            self._may_have_room(stale, now) if stale and now - self._resurveyed_at > RESURVEY_SECONDS else ()
+        )
+        if due:
+            self._resurveyed_at = now
+            self._survey(min(due, key=self._surveyed_at))
         self._consulted.clear()
+
+    def _may_have_room(self, nodes: list[str], now: float) -> list[str]:
+        """Those that a pod has left since they were read, or all of them while no watch would say so."""
+        changes = self._informers.changes(PODS, _vacated, fieldSelector="spec.nodeName!=")
+        if changes is None:
+            return nodes
+        self._vacated_at |= {node: now for node in changes.take() if node in self._surveys}
+        since = max(changes.read_at, now - SELDOM_SECONDS)
+        # A read that ended just after the news may have begun before it.
+        return [n for n in nodes if self._surveyed_at(n) - 1 < max(since, self._vacated_at.get(n, -inf))]
+
+
+def _vacated(raw: Json) -> str:
+    """The pod's node, if the pod is on its way out. A deleted pod's last state shows that too."""
+    leaving = "deletionTimestamp" in raw["metadata"] or raw["status"].get("phase") in ("Succeeded", "Failed")
+    return str(raw["spec"]["nodeName"]) if leaving else ""
 
 
 def _nominee(raw: Json) -> Pod:

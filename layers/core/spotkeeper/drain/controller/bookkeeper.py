@@ -1,6 +1,6 @@
 """Keeping the accounts of what each departing node costs its workloads, also after its Node has gone."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
@@ -35,6 +35,7 @@ class _Node:
     deadline: float = inf  # of the machine, if it is known to go
     listed: Sequence[Pod] | None = None
     pods: dict[str, Pod] = field(default_factory=dict)  # that have not ended
+    deleted: list[Pod] = field(default_factory=list)  # their last states, until they are taken in
     vanished: list[tuple[float, Pod]] = field(default_factory=list)  # with no word of an exit
     met: set[str] = field(default_factory=set)
     ended: set[str] = field(default_factory=set)
@@ -124,12 +125,10 @@ class Bookkeeper:
             node.book.found = ()
             self._take_in(node, found, now)
         informer = self._pods_on(name)
-        if informer.deleted is None:
-            informer.deleted = deque()
+        node.deleted += informer.take_deleted()
         if informer.loaded and (listed := informer.items) is not node.listed and not node.is_left(now):
-            last = [informer.deleted.popleft() for _ in range(len(informer.deleted))]
-            self._take_in(node, [*listed, *last], now)
-            node.listed, node.book.listed = listed, True
+            self._take_in(node, [*listed, *node.deleted, *informer.take_deleted()], now)
+            node.listed, node.deleted, node.book.listed = listed, [], True
             for uid in node.pods.keys() - {pod.uid for pod in listed}:
                 if now >= node.deadline or node.book.down_at is not None or node.book.dead:
                     node.vanished.append((now, node.pods.pop(uid)))

@@ -8,9 +8,11 @@
 
 For a Node that the guard has marked, EC2 is asked whether it has had a notice. A Node that we marked and that
 no departure holds is uncordoned, unless its notice was never recorded.
+
+While every drain only waits, turns are `IDLE_SECONDS` apart, and `news` brings the next one forward.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -26,8 +28,9 @@ from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.nodes import inventory, policy
 from spotkeeper.nodes.cordon import announce_cordon, cordon
 from spotkeeper.nodes.coverage import home_if_whole
-from spotkeeper.nodes.termination.dead_nodes import DeadNodes
+from spotkeeper.nodes.termination.dead_nodes import DeadNodes, may_be_down
 from spotkeeper.nodes.termination.losses import LossReporter
+from spotkeeper.nodes.termination.news import TURN_SECONDS
 from spotkeeper.nodes.termination.overrides import OverrideWarner
 from spotkeeper.nodes.termination.presumptions import Presumptions
 from spotkeeper.nodes.termination.records import Records
@@ -37,6 +40,7 @@ from spotkeeper.telemetry import log
 from spotkeeper.values import NOTICE_SECONDS, Json
 
 WORKERS = 8
+IDLE_SECONDS = 5
 RECORD_SECONDS = 20  # a function cordons first and records after, so a young request may have no departure
 
 
@@ -52,6 +56,7 @@ class TerminationController:
         self._presumptions = Presumptions(context, cluster)
         self.stand_ins: dict[str, Json] = {}  # for the drain controller, of the Nodes that cannot be marked
         self.saw_at = 0.0  # when the cluster last answered
+        self._troubled = False  # in this turn
 
     def has_work(self, api: Api) -> bool:
         self.records.departures = {}
@@ -60,8 +65,9 @@ class TerminationController:
         self.records.read()
         return self._is_busy([])
 
-    def turn(self, api: Api) -> bool:
-        """Whether there is more to do."""
+    def turn(self, api: Api) -> float | None:
+        """Gives the seconds until the next turn, or None if there is no more to do."""
+        self._troubled = False
         marked = marks.marked_nodes(api)
         self.records.read()  # after the nodes: whoever asks for a voluntary drain has written its departure
         now = self.saw_at = self._context.clock.now()
@@ -83,7 +89,23 @@ class TerminationController:
         for name in self.stand_ins.keys() - unwritable.keys():
             del self.stand_ins[name]
         self.stand_ins |= unwritable | self.stand_ins  # the first of each, which says when its drain began
-        return self._is_busy(marked)
+        if not self._is_busy(marked):
+            return None
+        return IDLE_SECONDS if marked and self._only_waits(found, due, now) else TURN_SECONDS
+
+    def _only_waits(self, found: Mapping[str, Json], due: Mapping[str, Departure], now: float) -> bool:
+        """Whether time alone brings no work before the next idle turn."""
+
+        def waits(id: str) -> bool:
+            node, departure = found.get(id), due.get(id)
+            request = marks.request_of(node) if node else None
+            if may_be_down(node, departure, now + IDLE_SECONDS):
+                return False
+            return policy.is_in_step(departure, request)
+
+        counting = any(each.is_counted(now) for each in self.records.departures.values())
+        troubled = self._troubled or not self.records.reachable
+        return not (troubled or counting or self._terms.is_arriving(now)) and all(map(waits, {*found, *due}))
 
     def _is_busy(self, marked: list[Json]) -> bool:
         now = self._context.clock.now()
@@ -99,6 +121,7 @@ class TerminationController:
                 work()
         except (AwsError, ClusterError) as error:
             log.warning("node_error", cluster=self.cluster, reason=str(error))
+            self._troubled = True
             return error.stand_in if isinstance(error, marks.UnwritableNode) else None
         return None
 

@@ -24,16 +24,9 @@ class DeadNodes:
         self._asked_at = 0.0
 
     def look(self, found: Mapping[str, Json], due: Mapping[str, Departure], now: float) -> None:
-        def may_be_down(id: str) -> bool:
-            node = found.get(id)
-            request, departure = node and marks.request_of(node), due.get(id)
-            if not node or not request:
-                return departure is not None
-            removable = departure and departure.drained_at and departure.cause not in RECLAIMS
-            return bool(removable) or not nodes.is_ready(node) or now >= (request.deadline or now + 1)
-
         self._instances = {}  # a stopped instance can be started again, so no answer is kept
-        if now >= self._asked_at + EC2_SECONDS and (ids := list(filter(may_be_down, {*found, *due}))):
+        doubtful = (id for id in {*found, *due} if may_be_down(found.get(id), due.get(id), now))
+        if now >= self._asked_at + EC2_SECONDS and (ids := list(doubtful)):
             self._asked_at = now
             with suppress(AwsError):
                 self._instances = instances.read_instances(self._aws, ids, tries=1)
@@ -54,3 +47,10 @@ class DeadNodes:
         elif known_as:
             out_of_service.free_pods(api, known_as)
         return True
+
+
+def may_be_down(node: Json | None, departure: Departure | None, now: float) -> bool:
+    if not (node and (request := marks.request_of(node))):
+        return departure is not None
+    removable = departure and departure.drained_at and departure.cause not in RECLAIMS
+    return bool(removable) or not nodes.is_ready(node) or now >= (request.deadline or now + 1)

@@ -22,10 +22,11 @@ from spotkeeper.names import LEADER_LEASE, STANDBY_LEASE
 from spotkeeper.nodes.clusters import Clusters, explain, report_unreachable
 from spotkeeper.nodes.policy import needs_drainer
 from spotkeeper.nodes.termination.controller import TerminationController
+from spotkeeper.nodes.termination.news import TURN_SECONDS, listening
 from spotkeeper.telemetry import log
 
-TURN_SECONDS = 0.5
 STANDBY_SECONDS = 1
+STANDBY_WORK_SECONDS = 20  # between looks for work: a leader that has none left resigns
 CALL_STANDBY_AFTER = 5  # seconds; most drains are over by then
 UNREACHABLE_SECONDS = 130  # a whole notice
 SHARED_OUTAGE_SECONDS = 5
@@ -60,11 +61,11 @@ class Contender:
         return Election(api, name)
 
     @contextmanager
-    def draining(self, api: Api) -> Iterator[Callable[[], None]]:
-        """Run the drain controller. Gives the pause between turns, which ends early when a drain does."""
+    def draining(self, api: Api) -> Iterator[Callable[[float], None]]:
+        """Run the drain controller. Gives the pause between turns, which ends early on news."""
         from spotkeeper.drain.run import run_drains  # an execution that is not elected never imports it
 
-        stop, news = threading.Event(), threading.Event()
+        stop = threading.Event()
 
         def report(event: DrainEvent) -> None:
             write = log.warning if event.kind in (EventKind.ERROR, EventKind.LAST_CALL) else log.info
@@ -72,25 +73,37 @@ class Contender:
             write("drain_step", extra=where, step=event.kind, pod=event.pod, reason=event.detail)
             self._controller.reporter.hear(event)
             if event.kind in (EventKind.DRAINED, EventKind.REFUSED, EventKind.UNROUTED):
-                news.set()
+                news.hurry()
 
-        def rest() -> None:
-            if not thread.is_alive():
+        def run() -> None:
+            try:
+                run_drains(
+                    api,
+                    stop=stop,
+                    report=report,
+                    stand_ins=self._controller.stand_ins,
+                    books=books,
+                    read_targets=partial(read_targets, self._context.aws, tries=1),
+                )
+            finally:
+                stop.set()
+                news.hurry()
+
+        def rest(seconds: float) -> None:
+            news.wait(seconds)
+            if stop.is_set():
                 raise RuntimeError("the drain controller stopped")  # the standby, or a retry, takes over
-            news.wait(TURN_SECONDS)
-            news.clear()
 
         books = self._controller.losses.books = {}
-        options = {"stop": stop, "report": report, "stand_ins": self._controller.stand_ins, "books": books}
-        run = partial(run_drains, api, read_targets=partial(read_targets, self._context.aws, tries=1))
-        thread = threading.Thread(target=run, kwargs=options)
-        thread.start()
-        try:
-            yield rest
-        finally:
-            self._controller.losses.books = None
-            stop.set()
-            thread.join()
+        with listening(api) as news:
+            thread = threading.Thread(target=run)
+            thread.start()
+            try:
+                yield rest
+            finally:
+                self._controller.losses.books = None
+                stop.set()
+                thread.join()
 
     def _contend(self, api: Api) -> None:
         leader, standby = self.election(api, LEADER_LEASE), self.election(api, STANDBY_LEASE)
@@ -120,13 +133,14 @@ class Contender:
         with self.draining(api) as rest:
             while clock.now() < self._context.until and election.leading:
                 try:
-                    if not controller.turn(api):
+                    if (again_in := controller.turn(api)) is None:
                         return
                 except SpotkeeperError as error:
                     # The drain controller rides out a restart of the API server, so it is kept running.
                     if clock.now() > controller.saw_at + UNREACHABLE_SECONDS or not controller.saw_at:
                         raise
                     log.warning("cluster_error", cluster=self._cluster, reason=str(error))
+                    again_in = TURN_SECONDS
                 departures = controller.records.departures.values()
                 forced = any(d.forced and not (d.drained_at or d.cleared_at) for d in departures)
                 # Without the lease, a standby would lead as well, and call a standby of its own.
@@ -134,15 +148,21 @@ class Contender:
                     call_standby_at = None
                     with suppress(AwsError):
                         self._context.wake_drain(self._cluster)
-                rest()
+                limits = (self._context.until, forced and not election.unleased and call_standby_at)
+                rest(min(again_in, *(max(TURN_SECONDS, at - clock.now()) for at in limits if at)))
 
     def _stand_by(self, api: Api, leader: Election) -> bool:
         """True once we lead; False when there is nothing left to stand by for."""
-        self._elected = True
-        while self._context.clock.now() < self._context.until and self._controller.has_work(api):
-            if self._controller.records.must_stay:
-                self._controller.turn(api)
-            self._context.clock.sleep(STANDBY_SECONDS)
+        clock, controller, self._elected = self._context.clock, self._controller, True
+        look_at = clock.now()
+        while clock.now() < self._context.until:
+            if controller.records.must_stay or clock.now() >= look_at:
+                if not controller.has_work(api):
+                    break
+                look_at = clock.now() + STANDBY_WORK_SECONDS
+            if controller.records.must_stay:
+                controller.turn(api)
+            clock.sleep(STANDBY_SECONDS)
             if leader.campaign():
                 return True
         return False

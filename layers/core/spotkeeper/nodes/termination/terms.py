@@ -9,6 +9,7 @@ from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Departure
 from spotkeeper.drain.model.requests import DrainRequest
+from spotkeeper.kube.model.objects import condition, moment
 from spotkeeper.nodes import inventory
 from spotkeeper.nodes.policy import replacement_status
 from spotkeeper.nodes.termination.records import Records
@@ -22,6 +23,7 @@ class DrainTerms:
     def __init__(self, context: Context, records: Records) -> None:
         self._context, self._records = context, records
         self._ready_since: dict[str | None, float] = {}
+        self._seen_at: float | None = None
         self._pre_drains: dict[str, threading.Thread] = {}
 
     def awaited(self, due: Iterable[Departure]) -> set[str]:
@@ -30,7 +32,14 @@ class DrainTerms:
         return {id for id in coming if id and id not in self._ready_since}
 
     def see(self, replacements: Mapping[str, Json | None], now: float) -> None:
-        self._ready_since |= {id: now for id, node in replacements.items() if inventory.takes_pods(node)}
+        for id, node in replacements.items():
+            if node and inventory.takes_pods(node):  # since some time after we last looked
+                ready_at = moment(condition(node, "Ready").get("lastTransitionTime")) or now
+                self._ready_since[id] = min(now, max(ready_at + 1, self._seen_at or now))
+        self._seen_at = now
+
+    def is_arriving(self, now: float) -> bool:
+        return any(now <= since + ARRIVED_SECONDS for since in self._ready_since.values())
 
     def of(self, departure: Departure, request: DrainRequest) -> DrainRequest:
         id, now = departure.instance_id, self._context.clock.now()
