@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
+from uuid import uuid4
 
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError, Patch
@@ -90,6 +91,12 @@ class ControlPlane:
         self.kubelet.close()
         for program in ("kube-controller-manager", "kube-scheduler"):
             self._servers.stop(program)
+
+    def restart_controllers(self, rate: int) -> None:
+        """With another limit on requests a second, so that a cluster need not be filled at that rate."""
+        self._servers.stop("kube-controller-manager")
+        self._servers.start_controllers(rate)
+        self.add_namespace(f"restarted-{uuid4().hex[:8]}")  # which waits for a controller
 
     def api_as(self, user: str) -> Api:
         """Impersonates, so that RBAC and webhooks see that user."""

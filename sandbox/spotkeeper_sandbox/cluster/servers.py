@@ -98,20 +98,25 @@ class Servers:
         )
         self._wait((self._processes.folder / "etcd:0").exists, "etcd")
         self.start_api_server()
-        common = [f"--kubeconfig={self.kubeconfigs['admin']}", "--leader-elect=false", "--secure-port=0"]
+        self.start_controllers(controller_rate)
+        rate = [f"--kube-api-qps={scheduler_rate}", f"--kube-api-burst={scheduler_rate * 2}"]
+        self._run("kube-scheduler", *self._client_flags(), *rate)
+        self._wait_for("/api/v1/namespaces/default/serviceaccounts/default", "the controller manager")
+
+    def start_controllers(self, rate: int) -> None:
         self._run(
             "kube-controller-manager",
-            *common,
+            *self._client_flags(),
             f"--controllers={self._controllers}",
-            f"--kube-api-qps={controller_rate}",
-            f"--kube-api-burst={controller_rate * 3 // 2}",
+            f"--kube-api-qps={rate}",
+            f"--kube-api-burst={rate * 3 // 2}",
             "--root-ca-file=ca.pem",
             "--service-account-private-key-file=accounts.pem",
             "--flex-volume-plugin-dir=plugins",
         )
-        rate = [f"--kube-api-qps={scheduler_rate}", f"--kube-api-burst={scheduler_rate * 2}"]
-        self._run("kube-scheduler", *common, *rate)
-        self._wait_for("/api/v1/namespaces/default/serviceaccounts/default", "the controller manager")
+
+    def _client_flags(self) -> list[str]:
+        return [f"--kubeconfig={self.kubeconfigs['admin']}", "--leader-elect=false", "--secure-port=0"]
 
     def start_api_server(self) -> None:
         self._run(

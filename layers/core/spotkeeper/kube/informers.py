@@ -109,7 +109,7 @@ class Informer(Generic[T]):
         self.loaded, self.error, self.read_at = True, None, time.monotonic()
 
     def skip_to_now(self) -> None:
-        self.tried_at = time.monotonic()
+        self.tried_at, self._deleted = time.monotonic(), deque()
         try:
             self._version = self._api.get(self._path, limit=1)["metadata"]["resourceVersion"]
         except ClusterError as error:
@@ -216,10 +216,10 @@ class Informers:
 
     def changes(self, path: str, parse: Parser[T], **query: str) -> Informer[T] | None:
         """An informer to `take` from, while it is watching."""
-        informer = (
-            self.get(path, parse, Follow.FROM_NOW, UNUSED_SECONDS / 2, **query) if self._background else None
-        )
-        return informer if informer and informer.watched else None
+        if not self._background:
+            return None
+        informer = self.get(path, parse, Follow.FROM_NOW, REFUSED_RETRY_SECONDS, **query)
+        return informer if informer.watched else None
 
     def errors(self) -> list[ClusterError]:
         return [error for informer in self._informers.values() if (error := informer.error)]

@@ -1,4 +1,4 @@
-"""In a storm the control plane is a queue: what is asked of it for thousands of pods at once must start early.
+"""In a storm the control plane is a queue: what it must do for thousands of pods has to start early.
 
 A drain of a node or two stays within the bursts, and nothing here changes it.
 """
