@@ -11,9 +11,12 @@ from spotkeeper.aws.session import Aws, AwsError
 from spotkeeper.drain.api.balancers import read_balanced
 from spotkeeper.drain.model.requests import Phase
 from spotkeeper.kube.informers import Informers
+from spotkeeper_sandbox.balancing.bindings import GATE_LABEL
 from spotkeeper_sandbox.balancing.front import Front
 from spotkeeper_sandbox.cloud import Cloud
+from spotkeeper_sandbox.cluster.kubelet import mark_unready
 from spotkeeper_sandbox.cluster.objects import deployment, service, stateful_set, template
+from spotkeeper_sandbox.waiting import until
 from tests.drain.balancing import LOCAL, PACE, balanced, losing_nothing
 from tests.drain.proxy import proxied
 from tests.drain.site import by_choice, forced, unrouted, voluntary
@@ -136,3 +139,29 @@ def test_an_api_server_that_cannot_select_services_by_type_still_shows_their_bal
     site.cluster.apply(service("web", type="NodePort"))
     with proxied(site.cluster.api, lambda _, path: 400 if "spec.type" in path else None) as (api, _):
         assert "web" in [each.name for each in read_balanced(Informers(api), {})]
+
+
+@pytest.fixture
+def gated(site):
+    site.cluster.kubectl("label", "namespace", "default", f"{GATE_LABEL}=enabled")
+    yield
+    site.cluster.kubectl("label", "namespace", "default", f"{GATE_LABEL}-")
+
+
+@pytest.mark.usefixtures("gated")
+def test_a_pod_that_rejoins_its_service_is_kept_while_its_readiness_gate_opens_again(site, cloud, read):
+    cluster = site.cluster
+    with Front(cloud, cluster, gate_poll=0.5) as front:
+        cluster.apply(balanced("web"))
+        front.bind("web", "ip", PACE)
+        deploy(site, deployment("web"))
+        add_spare(site)
+        with site.controller(read_targets=read):
+            site.mark(voluntary())
+            site.hears("withdrawn")
+            time.sleep(0.6)
+            mark_unready(cluster.api, *site.successors("web"))
+            site.hears("rejoined")
+            until(lambda: not cluster.serving(node="doomed"), "its gate to close")
+            until(lambda: site.told("evicted") or cluster.serving(node="doomed"))
+            assert site.told("evicted") == []

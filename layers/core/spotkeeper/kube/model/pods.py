@@ -23,6 +23,7 @@ WITHDRAWN_VALUE = "spotkeeper-withdrawn"  # of a label by which a pod's Services
 NO_HAND_OVER_ANNOTATION = PREFIX + "hand-over-failed"
 DEFERRED_ANNOTATION = PREFIX + "deferred"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+TARGET_GATE = "target-health."  # begins the readiness gate of a TargetGroupBinding
 DAEMON_ANNOTATION = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 GRACE_ANNOTATION = PREFIX + "grace-seconds"
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
@@ -146,7 +147,7 @@ class Pod:
         ready, volumes = condition(raw, "Ready"), spec.get("volumes", ())
         scheduled, started_at = condition(raw, "PodScheduled"), moment(status.get("startTime"))
         scheduled_at = moment(scheduled.get("lastTransitionTime")) or started_at
-        is_ready = ready.get("status") == "True"
+        is_ready = ready.get("status") == "True" or bool(release and _awaits_only_balancers(raw))
         return cls(
             namespace=meta["namespace"],
             name=meta["name"],
@@ -259,7 +260,15 @@ class Pod:
 
 def _target_gates(spec: Json) -> tuple[str, ...]:
     gates = (each["conditionType"] for each in spec.get("readinessGates", ()))
-    return tuple(gate.rpartition("/")[2] for gate in gates if gate.startswith("target-health."))
+    return tuple(gate.rpartition("/")[2] for gate in gates if gate.startswith(TARGET_GATE))
+
+
+def _awaits_only_balancers(raw: Json) -> bool:
+    """Their controller closes the gate of a pod that returns to its Service, until the target is healthy."""
+    gates = (each["conditionType"] for each in raw["spec"].get("readinessGates", ()))
+    closed = [gate for gate in gates if condition(raw, gate).get("status") != "True"]
+    working = condition(raw, "ContainersReady").get("status") == "True"
+    return working and bool(closed) and all(gate.startswith(TARGET_GATE) for gate in closed)
 
 
 def _was_killed(container: Json) -> bool:
