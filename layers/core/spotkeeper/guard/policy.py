@@ -13,6 +13,7 @@ from spotkeeper.values import NOTICE_SECONDS, Json, Market
 
 HEARING_SECONDS = 10  # from a notice until its drainer closes the node
 RETRIED_SECONDS = 3  # an eviction that comes later than the first ones shows a drainer that persists
+FIRST_EVICTIONS_SECONDS = 10  # from the time in cluster-autoscaler's taint
 SILENT_SECONDS = 15  # with no drain at work, after which evictions pass
 
 
@@ -55,6 +56,18 @@ def reason_to_let_go(
         return "its drainer cannot wait"
     note = None if request else deferrals.note_on(pod, deferral)
     return (note and note.let_go) or None
+
+
+def keeps_daemon(pod: Pod, node: Json, draining: bool, now: float) -> bool:
+    """cluster-autoscaler evicts DaemonSets' pods with the rest, and those that are put off still need them.
+
+    It does not mind their refusal. Its taint holds its time: just after that, a drain may be yet to begin.
+    """
+    taint = next((t for t in deferrals.closing_taints(node) if t.key == deferrals.AUTOSCALER_TAINT), None)
+    if not (taint and pod.ready and pod.owner and pod.owner.kind == "DaemonSet"):
+        return False
+    longest = deferrals.PATIENCE[Drainer.AUTOSCALER] * draining + FIRST_EVICTIONS_SECONDS
+    return taint.value.isdecimal() and now < int(taint.value) + longest
 
 
 def note_after(pod: Pod, deferral: Deferral, eviction: Eviction) -> Note | None:

@@ -34,6 +34,9 @@ class Review:
         node = self.api.find(node_path(pod.node))
         if node is None or not deferrals.closing_taints(node):
             return False
+        draining = marks.is_unfinished(node)
+        if policy.keeps_daemon(pod, node, draining, self.now):
+            return draining or self.covers(node)
         request, standing = marks.own_request_of(node), self._standing(node)
         deferral = self._after(node)
         if policy.reason_to_pass(pod, node, request, self.now) or policy.reason_to_let_go(

@@ -20,6 +20,7 @@ RETRY_SECONDS = 15  # every drainer has tried a refused eviction again by then
 ANSWER_SECONDS = 10  # for EC2 to say whether a node has had a notice
 IN_TURN_SECONDS = 90  # that EKS needs to reach all of a full node's pods, one at a time
 REMEMBERED_SECONDS = 600  # after its last eviction, a deferral that came to nothing counts against the next
+AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 EKS_USER = "eks:node-manager"
 
 # From the node's first refusal. cluster-autoscaler gives up after 2 minutes, and EKS after 15.
@@ -29,7 +30,7 @@ _CORDON = Taint("node.kubernetes.io/unschedulable")
 _TAINTS = {
     "karpenter.sh/disrupted": Drainer.KARPENTER,
     "karpenter.sh/disruption": Drainer.KARPENTER,  # before 1.0
-    "ToBeDeletedByClusterAutoscaler": Drainer.AUTOSCALER,
+    AUTOSCALER_TAINT: Drainer.AUTOSCALER,
 }
 _TAINTING = (Drainer.KARPENTER, Drainer.AUTOSCALER)  # they lift the taint when they give up
 
