@@ -4,8 +4,12 @@ import math
 
 import pytest
 
+from spotkeeper.drain.model.deferrals import Drainer
+from spotkeeper.drain.policy.deferrals import IN_TURN_SECONDS, PATIENCE
+from spotkeeper.drain.policy.grace import DEFAULT_GRACE
 from spotkeeper_sandbox.cluster.objects import daemon_set, deployment
 from spotkeeper_sandbox.neighbours.autoscaler import AutoscalerTimings, ClusterAutoscaler
+from spotkeeper_sandbox.neighbours.eks import EksTimings
 from spotkeeper_sandbox.waiting import until
 from tests.guard.estate import loses_nothing
 
@@ -32,3 +36,7 @@ def test_a_daemon_sets_pod_outlasts_the_pods_that_the_guard_holds_from_the_autos
         until(lambda: any(each.accepted and "dns-cache" in each.pod for each in autoscaler.evictions))
         assert estate.cluster.serving("app=web", node=old.private_dns) == []
         assert removal.result(30).failure == ""
+
+
+def test_eks_has_time_to_stop_every_pod_before_it_ends_a_deleted_node_groups_node():
+    assert PATIENCE[Drainer.EKS] + IN_TURN_SECONDS + DEFAULT_GRACE <= EksTimings().deletion_drain

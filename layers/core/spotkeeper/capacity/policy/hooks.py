@@ -16,7 +16,7 @@ from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.questions import Nodes
 from spotkeeper.capacity.policy.balancers import is_routed
 
-EMPTYING_SECONDS = 240  # Terraform waits 10 minutes for a group to empty
+EMPTYING_SECONDS = 240  # Terraform waits 10 minutes for a group to empty, and EKS 5 at a deletion
 
 
 def lifetime(pool: Pool, hook: Hook) -> int:
@@ -38,7 +38,8 @@ def limit_deadlines(pool: Pool) -> Plan:
     if (hook := limiting_hook(pool)) is None:
         return DONE
     seconds, actions = lifetime(pool, hook), list[Action]()
-    emptying = not pool.group.desired and "hook_seconds" not in pool.settings.model_fields_set
+    deleted = pool.group.eks_managed and not pool.group.max_size and not pool.our_hooks
+    emptying = deleted or not (pool.group.desired or "hook_seconds" in pool.settings.model_fields_set)
     for id, departure in pool.departures.items():
         if not is_held(pool, departure) or departure.deadline is None:
             continue

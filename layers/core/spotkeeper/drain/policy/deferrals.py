@@ -23,8 +23,9 @@ REMEMBERED_SECONDS = 600  # after its last eviction, a deferral that came to not
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 EKS_USER = "eks:node-manager"
 
-# From the node's first refusal. cluster-autoscaler gives up after 2 minutes, and EKS after 15.
-PATIENCE = {Drainer.KARPENTER: 600, Drainer.AUTOSCALER: 100, Drainer.EKS: 600, Drainer.UNKNOWN: 90}
+# From the node's first refusal. cluster-autoscaler gives up after 2 minutes. EKS ends a node of a deleted
+# node group after 5, and needs the rest of those to evict in turn and for the pods' grace.
+PATIENCE = {Drainer.KARPENTER: 600, Drainer.AUTOSCALER: 100, Drainer.EKS: 180, Drainer.UNKNOWN: 90}
 
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 _TAINTS = {
