@@ -65,6 +65,16 @@ def test_a_scale_down_retries_a_refusal_and_ends_the_node_after_15_minutes(still
     assert len(still.nodes.killed) == 2
 
 
+def test_a_deletion_ends_the_node_after_5_minutes(still):
+    (old,) = start(still, deployment("web"), budget("web", minAvailable=1))
+    still.cloud.client("eks").delete_nodegroup(clusterName="demo", nodegroupName="workers")
+    began = still.cloud.clock.now()
+
+    play(still, lambda: still.nodes.killed, step=10)
+
+    assert 300 <= still.cloud.instance(old.id).since - began <= 350
+
+
 def test_an_upgrade_replaces_one_node_at_a_time_and_returns_to_its_sizes(still):
     old = start(still, deployment("web", 4), size=2)
     upgrade = still.eks.upgrade("workers")

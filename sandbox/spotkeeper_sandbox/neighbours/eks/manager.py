@@ -114,7 +114,8 @@ class Eks:
         return bool(group.config.get("CapacityRebalance") and self._cloud.instance(instance_id).reclaim_at)
 
     def _see_off(self, nodegroup: NodeGroup, group: Group, id: str, replacement: str | None) -> Steps[None]:
-        deadline = self._cloud.clock.now() + nodegroup.timings.drain
+        timings = nodegroup.timings
+        deadline = self._cloud.clock.now() + (timings.deletion_drain if group.deleting else timings.drain)
         noticed = partial(self._is_noticed, group, id)
         if replacement:
             # AWS does not say what EKS does if that one dies first. Here it then waits no longer.
@@ -123,7 +124,7 @@ class Eks:
                 deadline,
             )
         if noticed():
-            yield nodegroup.timings.notice_delay
+            yield timings.notice_delay
         yield from nodegroup.drain(id, deadline)
         yield from nodegroup.wait_for(partial(self._release, nodegroup, group, id), math.inf)
 

@@ -10,7 +10,7 @@ EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 @dataclass(frozen=True)
 class EksTimings:
-    """In seconds. The last three are from EKS's user guide, which gives no figure for the others."""
+    """In seconds. The last four are from EKS's user guide, which gives no figure for the others."""
 
     notice_delay: float = 10  # from a spot notice to the cordon
     eviction_gap: float = 0.5  # between evictions, over all of a cluster's nodes
@@ -19,6 +19,7 @@ class EksTimings:
     drain: float = 900
     node_creation: float = 900  # an upgrade's wait for new nodes
     after_drain: float = 60  # from an upgrade's drain to the termination
+    deletion_drain: float = 300  # in place of `drain`, while the node group is being deleted
 
 
 @dataclass(frozen=True)
