@@ -1,7 +1,8 @@
 """A drain that only waits asks nothing of the table or the cluster, and still hears of a change."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
 from spotkeeper.drain.api import marks
 from spotkeeper.names import PREFIX
@@ -12,18 +13,20 @@ from spotkeeper_sandbox.waiting import until
 from tests.drain.proxy import proxied
 from tests.drain.site import ReplacementStatus, Site, forced
 
-FOR_EVER = 600
-
 
 def test_the_leader_rests_until_it_is_told_of_news_which_leaves_no_trace(cluster):
     api = cluster.member_api
     marks.mark(api, cluster.node(cluster.add_node("doomed")), forced(), time.time())
-    with ThreadPoolExecutor(1) as thread, news.listening(api) as listener:
-        listener.wait(FOR_EVER)  # the first sight of the Node is news
-        resting = thread.submit(listener.wait, FOR_EVER)
+    with ThreadPoolExecutor(1) as thread, closing(news.News(api)) as listener:
+
+        def is_resting():
+            nonlocal resting
+            resting = thread.submit(listener.wait, lambda: False)
+            return wait([resting], 3 * news.TURN_SECONDS).not_done
+
+        resting = None
         try:
-            time.sleep(3 * news.TURN_SECONDS)
-            assert not resting.done()
+            until(is_resting, "its watch to be up")
             news.tell_leader(api, time.time())
             resting.result(30)
         finally:
@@ -34,7 +37,8 @@ def test_the_leader_rests_until_it_is_told_of_news_which_leaves_no_trace(cluster
 
 def test_turns_are_far_apart_until_the_deadline_is_near(world):
     old, *_ = world.add()
-    world.drain(world.interrupt(old), seconds=0)
+    world.drain(*world.cloud.interrupt([old]))
+    until(lambda: world.said("drained"), "the drain")
     controller, api = TerminationController(world.context(600), "demo", None), world.cluster.member_api
     assert controller.turn(api) == IDLE_SECONDS
     world.wait(116)

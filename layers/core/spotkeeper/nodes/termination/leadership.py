@@ -7,7 +7,7 @@ While the Leases cannot be written in good time, none can be told to be the lead
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from spotkeeper.aws.balancers import read_targets
@@ -22,7 +22,7 @@ from spotkeeper.names import LEADER_LEASE, STANDBY_LEASE
 from spotkeeper.nodes.clusters import Clusters, explain, report_unreachable
 from spotkeeper.nodes.policy import needs_drainer
 from spotkeeper.nodes.termination.controller import TerminationController
-from spotkeeper.nodes.termination.news import TURN_SECONDS, listening
+from spotkeeper.nodes.termination.news import TURN_SECONDS, News
 from spotkeeper.telemetry import log
 
 STANDBY_SECONDS = 1
@@ -65,7 +65,7 @@ class Contender:
         """Run the drain controller. Gives the pause between turns, which ends early on news."""
         from spotkeeper.drain.run import run_drains  # an execution that is not elected never imports it
 
-        stop = threading.Event()
+        context, stop = self._context, threading.Event()
 
         def report(event: DrainEvent) -> None:
             write = log.warning if event.kind in (EventKind.ERROR, EventKind.LAST_CALL) else log.info
@@ -83,19 +83,20 @@ class Contender:
                     report=report,
                     stand_ins=self._controller.stand_ins,
                     books=books,
-                    read_targets=partial(read_targets, self._context.aws, tries=1),
+                    read_targets=partial(read_targets, context.aws, tries=1),
                 )
             finally:
                 stop.set()
                 news.hurry()
 
         def rest(seconds: float) -> None:
-            news.wait(seconds)
+            end = context.clock.now() + seconds - TURN_SECONDS
+            news.wait(lambda: context.clock.now() >= min(end, context.until))
             if stop.is_set():
                 raise RuntimeError("the drain controller stopped")  # the standby, or a retry, takes over
 
         books = self._controller.losses.books = {}
-        with listening(api) as news:
+        with closing(News(api)) as news:
             thread = threading.Thread(target=run)
             thread.start()
             try:
@@ -144,12 +145,12 @@ class Contender:
                 departures = controller.records.departures.values()
                 forced = any(d.forced and not (d.drained_at or d.cleared_at) for d in departures)
                 # Without the lease, a standby would lead as well, and call a standby of its own.
-                if forced and call_standby_at and clock.now() > call_standby_at and not election.unleased:
+                wanted = forced and not election.unleased
+                if wanted and call_standby_at and clock.now() > call_standby_at:
                     call_standby_at = None
                     with suppress(AwsError):
                         self._context.wake_drain(self._cluster)
-                limits = (self._context.until, forced and not election.unleased and call_standby_at)
-                rest(min(again_in, *(max(TURN_SECONDS, at - clock.now()) for at in limits if at)))
+                rest(min(again_in, call_standby_at - clock.now()) if wanted and call_standby_at else again_in)
 
     def _stand_by(self, api: Api, leader: Election) -> bool:
         """True once we lead; False when there is nothing left to stand by for."""

@@ -4,12 +4,11 @@ Nothing can watch the table. So an execution that is woken for what only the tab
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from time import monotonic
+from collections.abc import Callable
+from contextlib import suppress
 
 from spotkeeper.kube.client import Api, ClusterError, Patch
-from spotkeeper.kube.informers import Informer, Informers
+from spotkeeper.kube.informers import Informers
 from spotkeeper.kube.model.objects import pointer
 from spotkeeper.kube.nodes import NODES, name_of, node_path
 from spotkeeper.names import DRAINING, NEWS_ANNOTATION
@@ -30,36 +29,27 @@ def tell_leader(api: Api, now: float) -> None:
 
 
 class News:
-    def __init__(self, informers: Informers, woken: threading.Event) -> None:
-        self._informers, self._woken, self._urgent = informers, woken, False
-        self._seen: frozenset[str] = frozenset()
+    def __init__(self, api: Api) -> None:
+        self._informers, self._urgent = Informers(api, wake=lambda: None), threading.Event()
+        self._seen: frozenset[str] | None = None
+
+    def close(self) -> None:
+        self._informers.close()
 
     def hurry(self) -> None:
         """From any thread."""
-        self._urgent = True
-        self._woken.set()
+        self._urgent.set()
 
-    def wait(self, seconds: float) -> None:
-        """Until there is news, and for no longer than this."""
-        earliest, latest = monotonic() + TURN_SECONDS, monotonic() + seconds
-        while not self._urgent and (now := monotonic()) < latest:
-            self._woken.clear()
-            marked = self._marked()
-            if marked.derived(frozenset) != self._seen or not marked.watched:
-                latest = min(latest, earliest)
-            if not self._urgent:
-                self._woken.wait(min(latest - now, TURN_SECONDS))
-        self._urgent, self._seen = False, self._marked().derived(frozenset)
+    def wait(self, is_time: Callable[[], bool]) -> None:
+        """Until there is news, or it is time anyway. A watch that is down counts as news."""
+        while not (self._urgent.wait(TURN_SECONDS) or self._has_changed() or is_time()):
+            pass
+        self._urgent.clear()
 
-    def _marked(self) -> Informer[str]:
-        return self._informers.watch(NODES, _version, labelSelector=DRAINING)
-
-
-@contextmanager
-def listening(api: Api) -> Iterator[News]:
-    woken = threading.Event()
-    with closing(Informers(api, woken.set)) as informers:
-        yield News(informers, woken)
+    def _has_changed(self) -> bool:
+        marked = self._informers.watch(NODES, _version, labelSelector=DRAINING)
+        before, self._seen = self._seen, marked.derived(frozenset) if marked.watched else None
+        return before is None or before != self._seen
 
 
 def _version(node: Json) -> str:
