@@ -15,8 +15,8 @@ from soak.sites import Site, build
 from soak.stage import Stage
 from spotkeeper.capacity.model.departures import Cause
 from spotkeeper.drain.api import marks
+from spotkeeper.drain.examination import blockers
 from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, ReplacementStatus
-from spotkeeper.drain.run import blockers
 from spotkeeper_sandbox.waiting import WaitError, until
 
 KUBECTL_FLAGS = ("--ignore-daemonsets", "--delete-emptydir-data", "--force")

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
+from spotkeeper.drain.examination import blockers, warnings
 from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase
-from spotkeeper.drain.run import blockers, drain_node, warnings
+from spotkeeper.drain.run import drain_node
 from spotkeeper_sandbox.cluster.kubelet import mark_unready
 from spotkeeper_sandbox.cluster.meter import Meter
 from spotkeeper_sandbox.cluster.objects import (

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from spotkeeper.drain.api import pods
+from spotkeeper.drain.examination import blockers, is_empty
 from spotkeeper.drain.model.requests import Phase, ReplacementStatus
-from spotkeeper.drain.run import blockers, is_empty
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper_sandbox.cluster.objects import (
     budget,

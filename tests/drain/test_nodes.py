@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from spotkeeper.drain import run
+from spotkeeper.drain import examination
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, Progress, ReplacementStatus
 from spotkeeper.names import INSTANCE_ID_LABEL, PROGRESS_ANNOTATION, REQUEST_ANNOTATION
@@ -159,6 +159,6 @@ def test_a_node_is_needed_until_another_has_room_for_all_of_its_pods(site, clust
         if (name := node["metadata"]["name"]) != "doomed":
             cluster.api.delete(f"/api/v1/nodes/{name}")
     cluster.add_node("small", cpu=1)
-    assert run.lacks_room(site.api, "doomed")
+    assert examination.lacks_room(site.api, "doomed")
     cluster.add_node("second", cpu=1)
-    assert not run.lacks_room(site.api, "doomed")
+    assert not examination.lacks_room(site.api, "doomed")

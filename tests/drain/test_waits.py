@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from spotkeeper.drain.examination import blockers, is_empty
 from spotkeeper.drain.model.requests import ReplacementStatus
-from spotkeeper.drain.run import blockers, is_empty
 from spotkeeper.kube.client import Patch
 from spotkeeper_sandbox.cluster.kubelet import mark_unready
 from spotkeeper_sandbox.cluster.meter import Meter

@@ -7,8 +7,8 @@ from contextlib import suppress
 from spotkeeper.agent.metadata import Metadata
 from spotkeeper.drain.api import leftovers, marks, pods
 from spotkeeper.drain.controller.loop import DrainController
+from spotkeeper.drain.examination import existing_node
 from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, EventKind, Origin, Reporter
-from spotkeeper.drain.run import existing_node
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import CACHED, Api
 from spotkeeper.kube.model.pods import Pod

@@ -51,10 +51,11 @@ def drain(
         raise typer.BadParameter("give only one of --deadline, --timeout and --undo")
 
     from spotkeeper.drain.api import leftovers, marks
+    from spotkeeper.drain.examination import existing_node
     from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, EventKind, Origin, Phase
     from spotkeeper.drain.policy.accounts import losses_of
     from spotkeeper.drain.policy.progress import STAYING
-    from spotkeeper.drain.run import drain_node, existing_node
+    from spotkeeper.drain.run import drain_node
     from spotkeeper.kube.kubeconfig import from_file
 
     api = from_file(kubeconfig, context)

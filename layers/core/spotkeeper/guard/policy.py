@@ -42,7 +42,7 @@ def deferral_after(
 def reason_to_pass(pod: Pod, node: Json, request: DrainRequest | None, now: float) -> str | None:
     """`request` is of a drain of ours. One with a deadline moves every pod, each when that costs least."""
     if request and request.forced and not request.lapsed(now) and pod.ready and pod.owner:
-        late = now >= (request.deadline or 0) - grace.MARGIN_SECONDS - grace.least_reserve(pod, request)
+        late = now >= grace.stop_by(request, grace.least_reserve(pod, request))
         return "it is at its last call" if late else verdicts.reason_to_leave(pod)
     return deferrals.reason_to_pass(pod, deferrals.closing_taints(node), now)
 

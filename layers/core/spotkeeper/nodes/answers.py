@@ -7,7 +7,7 @@ from typing import Any
 from spotkeeper.capacity.model import questions
 from spotkeeper.capacity.model.departures import DRAIN_SECONDS
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.drain import run
+from spotkeeper.drain import examination
 from spotkeeper.drain.api import marks
 from spotkeeper.kube import nodes
 from spotkeeper.kube.informers import Informers
@@ -28,16 +28,18 @@ class NodeAnswers:
         if isinstance(question, questions.Blockers):
             read = Informers(api)
             return {
-                id: run.blockers(api, nodes.name_of(node), id not in question.asked_for, DRAIN_SECONDS, read)
+                id: examination.blockers(
+                    api, nodes.name_of(node), id not in question.asked_for, DRAIN_SECONDS, read
+                )
                 for id, node in found.items()
             }
         if isinstance(question, questions.Warnings):
-            return {id: run.warnings(api, nodes.name_of(node)) for id, node in found.items()}
+            return {id: examination.warnings(api, nodes.name_of(node)) for id, node in found.items()}
         if isinstance(question, questions.Needed):
-            return [id for id, node in found.items() if run.lacks_room(api, nodes.name_of(node))]
+            return [id for id, node in found.items() if examination.lacks_room(api, nodes.name_of(node))]
         if isinstance(question, questions.Emptied):
             cordoned = (id for id, node in found.items() if marks.own_request_of(node))
-            empty = {id for id in cordoned if run.is_empty(api, found[id])}
+            empty = {id for id in cordoned if examination.is_empty(api, found[id])}
             return [id for id in question.about if id in empty or id not in found]
         return {id: _status(node, pool.market_of(id)) for id, node in found.items()}
 

@@ -52,7 +52,7 @@ def observe(context: Context, clusters: Clusters, notice: Notice, home: Home) ->
 
 
 def _with_pods(clusters: Clusters, cluster: str, found: Observation) -> Observation:
-    from spotkeeper.drain.run import preview  # a live pool's cordon does not wait for this import
+    from spotkeeper.drain.examination import preview  # a live pool's cordon does not wait for this import
 
     try:
         api = clusters.enter(cluster)

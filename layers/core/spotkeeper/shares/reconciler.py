@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from spotkeeper.aws.table import Table
 from spotkeeper.clock import Clock
-from spotkeeper.drain.api import events, pods
+from spotkeeper.drain.api import pods
+from spotkeeper.drain.api.advice import advise
 from spotkeeper.drain.api.balancers import TargetPoller
 from spotkeeper.drain.api.budgets import BudgetRefusal
 from spotkeeper.drain.api.networks import Unlistings
@@ -182,7 +183,7 @@ class _ShareRun:
             booked = pod.withdrawn or any(pod.name in each.disrupted for each in budgets)
             (pods.evict_booked if booked else pods.evict)(self.api, pod)
         if step.advice:
-            events.advise(self.api, pod, step.advice)
+            advise(self.api, pod, step.advice)
         return step.act is Act.EVICT
 
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from spotkeeper.drain.api import events
 from spotkeeper.drain.model.deferrals import Deferral, Drainer
 from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, Progress
 from spotkeeper.kube.client import Api, ClusterError, Patch, timestamp
@@ -271,20 +272,9 @@ def _expire(api: Api, node: Json) -> None:
 
 
 def _announce(api: Api, node: Json, request: DrainRequest) -> None:
-    name, now = name_of(node), timestamp()
     _, reason, message = _EXPIRY[True]
-    event = {
-        "metadata": {"generateName": f"{name[:200]}-"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
-        "type": "Warning",
-        "reason": reason,
-        "message": f"{message}: {request.cause}",
-        "source": {"component": OURS},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    }
-    api.create("/api/v1/namespaces/default/events", event)
+    about = {"apiVersion": "v1", "kind": "Node", "name": name_of(node), "uid": node["metadata"]["uid"]}
+    events.warn(api, about, reason, f"{message}: {request.cause}", node["metadata"]["resourceVersion"])
 
 
 def _stored(node: Json, annotation: str, kind: type[V]) -> V | None:

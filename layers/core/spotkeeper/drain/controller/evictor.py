@@ -9,7 +9,8 @@ from itertools import chain
 from math import inf
 
 from spotkeeper.clock import Clock
-from spotkeeper.drain.api import deferrals, events, pods
+from spotkeeper.drain.api import deferrals, pods
+from spotkeeper.drain.api.advice import advise
 from spotkeeper.drain.api.budgets import BudgetRefusal
 from spotkeeper.drain.api.cache import InformerCache
 from spotkeeper.drain.api.surveys import FRESH_SECONDS
@@ -255,7 +256,7 @@ class Evictor:
             if decision.advice and pod.release and pod.owner_uid not in memory.advised:
                 memory.advised.add(pod.owner_uid)
                 memory.tell(EventKind.ADVICE, pod, str(decision.advice))
-                call = partial(events.advise, self._api, pod, decision.advice)
+                call = partial(advise, self._api, pod, decision.advice)
                 self._workers.submit(Queue.PROGRESS, Call(call, lambda *_: None, f"advise {pod}"))
 
 

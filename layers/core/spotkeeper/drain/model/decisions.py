@@ -28,6 +28,9 @@ class Verdict(StrEnum):
     ABANDONED = "abandoned"  # it was told to stop, and no kubelet removes it
 
 
+HOLDING = (Verdict.HAND_OVER, Verdict.EVICT, Verdict.STOPPING)  # of pods that keep a node from being drained
+
+
 class Act(StrEnum):
     RELEASE = "release"
     GIVE_BACK = "give-back"

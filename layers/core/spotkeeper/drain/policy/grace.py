@@ -1,6 +1,6 @@
 """A pod's grace is a ceiling, not a need: how much of a notice a pod may reserve for its shutdown."""
 
-from math import floor
+from math import floor, inf
 
 from spotkeeper.drain.model.requests import DrainRequest
 from spotkeeper.drain.policy.annotations import typed
@@ -32,9 +32,18 @@ def grace_left(pod: Pod, request: DrainRequest, now: float) -> int:
     return grace if request.deadline is None else max(1, min(grace, floor(request.deadline - now - 1)))
 
 
+def stop_by(request: DrainRequest, reserve: float) -> float:
+    """The latest time for a call after which this much of the notice is needed."""
+    return (request.deadline or inf) - MARGIN_SECONDS - reserve
+
+
+def largest_reserve(request: DrainRequest) -> float:
+    return max(DEFAULT_GRACE, request.notice / 4)
+
+
 def floor_reserve(pod: Pod, request: DrainRequest) -> float:
     """For a pod whose stop would break its budget, or leave its workload with nothing serving."""
-    return _at_most(max(DEFAULT_GRACE, request.notice / 4), pod, request)
+    return _at_most(largest_reserve(request), pod, request)
 
 
 def least_reserve(pod: Pod, request: DrainRequest, least: float = LEAST_GRACE) -> float:

@@ -73,7 +73,7 @@ def expect_no_successor(decision: Decision, *, for_want_of_room: bool = False) -
 
 def latest_stop(decision: Decision) -> float:
     """Of a pod that serves on for a successor, or waits for its Services' clients."""
-    end = (decision.request.deadline or inf) - MARGIN_SECONDS - decision.draining.call_seconds
+    end = grace.stop_by(decision.request, decision.draining.call_seconds)
     return end - grace.least_reserve(decision.pod, decision.request)
 
 
@@ -154,7 +154,7 @@ class _Timetable:
         decision.node_bound = bool(pod.constraints.ports) or any(each.node_bound for each in services)
         if request.deadline is None:
             return
-        end = request.deadline - MARGIN_SECONDS - draining.call_seconds
+        end = grace.stop_by(request, draining.call_seconds)
         decision.due = decision.due_alone = decision.last_call = end - grace.grace_of(pod, request)
         stranded = draining.node_broken and decision.budget and not pod.serving
         if draining.kubelet_gone or stranded:  # Services have dropped it, and no hold or budget can save it

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from spotkeeper.drain.model.decisions import Act, Decision, Verdict
+from spotkeeper.drain.model.decisions import HOLDING, Act, Decision, Verdict
 from spotkeeper.drain.model.requests import DrainRequest, Override, Phase, PodReport, Progress
-from spotkeeper.drain.policy.grace import MARGIN_SECONDS
+from spotkeeper.drain.policy.grace import stop_by
 from spotkeeper.drain.policy.routing import Routing, keeps_node_in
 from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.pods import DRAIN_TAINT
@@ -16,11 +16,10 @@ NAMED = 3
 DETACH_SECONDS = 60
 
 STAYING = (Verdict.RETURNED, Verdict.ABANDONED)  # on a node that counts as drained
-_HOLDING = (Verdict.HAND_OVER, Verdict.EVICT, Verdict.STOPPING)
 
 
 def remaining(decisions: Sequence[Decision]) -> list[Decision]:
-    return [each for each in decisions if each.verdict in _HOLDING and not _is_gone(each)]
+    return [each for each in decisions if each.verdict in HOLDING and not _is_gone(each)]
 
 
 def _is_gone(decision: Decision) -> bool:
@@ -63,7 +62,7 @@ def advance(
     if request.guarded:  # the node is its drainer's to take out, unless a hand-over cannot end without that
         kept = [each for each in decisions if each.verdict is Verdict.KEPT]
         depended_on = not any(d.unroutes for d in left) or keeps_node_in(left + kept, routing, called=False)
-    ending = request.deadline is not None and now >= request.deadline - MARGIN_SECONDS
+    ending = now >= stop_by(request, 0)
     reports = (
         PodReport(namespace=d.pod.namespace, name=d.pod.name, verdict=d.verdict, reason=d.reason[:MAX_REASON])
         for d in (returned + left)[:MAX_REPORTS]

@@ -11,7 +11,7 @@ from spotkeeper.drain.model.decisions import ClusterCache, Decision, Verdict
 from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
 from spotkeeper.drain.model.targets import HEALTHY
 from spotkeeper.drain.policy.balancers import USUAL_LEAD, Route, routes_of
-from spotkeeper.drain.policy.grace import LEAST_GRACE, MARGIN_SECONDS
+from spotkeeper.drain.policy.grace import LEAST_GRACE, stop_by
 from spotkeeper.kube.model.scheduling import Node
 
 
@@ -44,10 +44,10 @@ def look(
     # A list, so that all of them are being read by the time that the node leaves.
     alone = [each for each in routes if _is_alone(node, each, nodes.values(), cache, now)]
     # One label moves all balancers, and the others' Local pods need it gone before their last calls.
-    if now >= (request.deadline or inf) - MARGIN_SECONDS - LEAST_GRACE - USUAL_LEAD:
+    if now >= stop_by(request, LEAST_GRACE + USUAL_LEAD):
         alone = [each for each in alone if not each.is_slow]
     if not alone:
-        latest = (request.deadline or inf) - MARGIN_SECONDS - max(each.leaving for each in routes)
+        latest = stop_by(request, max(each.leaving for each in routes))
         return Routing(pressed=now >= latest, lingers=True)
     newest = max((each.created for each in nodes.values() if each.open), default=None)
     joining = newest is not None and now < max(since, newest) + max(each.patience for each in alone)

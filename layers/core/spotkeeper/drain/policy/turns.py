@@ -31,8 +31,7 @@ def work_back(decisions: Sequence[Decision]) -> None:
 
 
 def _floor_call(decision: Decision) -> float:
-    reserve = grace.floor_reserve(decision.pod, decision.request)
-    return (decision.request.deadline or inf) - grace.MARGIN_SECONDS - reserve
+    return grace.stop_by(decision.request, grace.floor_reserve(decision.pod, decision.request))
 
 
 def _in_time_for(follower: float, decision: Decision, start: float) -> float:

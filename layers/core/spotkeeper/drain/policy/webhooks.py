@@ -8,14 +8,12 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from math import inf
 
-from spotkeeper.drain.model.decisions import ClusterCache, Decision, Verdict
-from spotkeeper.drain.policy.grace import DEFAULT_GRACE, MARGIN_SECONDS
+from spotkeeper.drain.model.decisions import HOLDING, ClusterCache, Decision
+from spotkeeper.drain.policy.grace import largest_reserve, stop_by
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.selectors import Selector
 
 AHEAD_SECONDS = 2  # for the other pods' last calls to pass a webhook before its own
-
-_HOLDING = (Verdict.HAND_OVER, Verdict.EVICT, Verdict.STOPPING)
 
 
 class Webhooks:
@@ -29,7 +27,7 @@ class Webhooks:
         webhooks = cache.webhooks()
         self.known = webhooks is not None
         guarding = {(each.namespace, each.service) for each in webhooks or () if each.guards_stops}
-        doomed = [each for each in decisions if each.verdict in _HOLDING]
+        doomed = [each for each in decisions if each.verdict in HOLDING]
         members = self._by_service(doomed, {(each.namespace, each.service) for each in webhooks or ()})
         for (namespace, name, selector), pods in members.items():
             self._serving |= {each.pod.uid for each in pods}
@@ -65,7 +63,7 @@ class Webhooks:
         ends = [each.due if each.draining.released else each.due_alone for each in self._guards]
         for each in (each for each in self._others if ends and each.last_call < inf):
             request, lead = each.request, AHEAD_SECONDS + each.draining.call_seconds
-            late = (request.deadline or inf) - MARGIN_SECONDS - max(DEFAULT_GRACE, request.notice / 4) - lead
+            late = stop_by(request, largest_reserve(request) + lead)
             latest = min((end for end in ends if end >= late), default=inf) - lead
             each.last_call, each.due = min(each.last_call, latest), min(each.due, latest)
 
