@@ -66,3 +66,18 @@ def test_every_last_call_can_be_made_before_its_deadline(nodes, workloads):
         done_at = max(done_at, min(each.last_call, each.queued_at)) + 1 / queues.STOPS_PER_SECOND
         assert done_at < each.request.deadline - 2
     assert len(decisions) > queues.STOP_BURST or all(each.queued_at > each.last_call for each in decisions)
+
+
+@pytest.mark.parametrize(
+    ("pods", "tainted", "ago", "released"),
+    [(30, True, 1, True), (600, False, 1, True), (600, True, 1, False), (600, True, 6, True)],
+)
+def test_a_storms_releases_wait_for_karpenter_to_buy_for_the_old_pods(pods, tainted, ago, released):
+    owned = [replica(n, "doomed", ready=True) for n in range(pods)]
+    request = replace(notice(ago), replacement=ReplacementStatus.NONE)
+    draining = [DrainingPod(pod, request, by_karpenter=True, karpenter_buys=tainted) for pod in owned]
+    releases = [
+        d for d in plan(draining, {"doomed"}, FakeCache(pods, owned=owned), NOW) if d.act is Act.RELEASE
+    ]
+    assert bool(releases) == released
+    assert {each.protected_until for each in releases} <= {NOW - ago + 102}  # and so never renewed

@@ -31,6 +31,7 @@ class Host:
     residents: list[Json] = field(default_factory=list)  # the pods that spreads and affinities count
     given: list[Json] = field(default_factory=list)  # those that the simulation put here
     keys: set[str] = field(default_factory=set)  # the labels that its NodeClaim would have rules on
+    too_full_for: set[object] = field(default_factory=set)  # requests; a host only ever fills
 
     def domains(self, key: str) -> set[str]:
         return {each.labels[key] for each in self.offerings if key in each.labels}

@@ -31,12 +31,17 @@ class Simulation:
         limits = list(topology.limits(pod, wishes, [*self.existing, *self.closed, *self.new], self.on_sale))
         fresh = Host.named(f"new-{len(self.new)}", self.on_sale)
         fresh.load = self.overhead
-        asked = requests(pod)
+        size = frozenset((asked := requests(pod)).items())
         for host in (*self.existing, *sorted(self.new, key=lambda host: len(host.given)), fresh):
+            if size in host.too_full_for:
+                continue
+            load = host.load + asked
+            if not any(each.holds(load) for each in host.offerings):
+                host.too_full_for.add(size)
+                continue
             offerings = [each for each in host.offerings if wishes.prefers(each.labels)]
             for limit in limits:
                 offerings = limit.narrow(offerings)
-            load = host.load + asked
             if (offerings := [each for each in offerings if each.holds(load)]) and tolerates(
                 pod, host.taints
             ):

@@ -4,13 +4,17 @@ So a released pod is marked as one that they buy nothing for. For cluster-autosc
 For Karpenter it is one with `do-not-disrupt`, which it does not evict either: ours is brief, and renewed.
 """
 
+from math import inf
+
 from spotkeeper.drain.model.decisions import Act, Decision, Pause, Verdict
 from spotkeeper.drain.model.deferrals import Drainer
-from spotkeeper.drain.policy import annotations, deferrals, last_calls
+from spotkeeper.drain.policy import annotations, deferrals, last_calls, queues
 from spotkeeper.kube.model.pods import DAEMON_ANNOTATION
+from spotkeeper.values import NOTICE_SECONDS
 
 PROTECTED_SECONDS = 40
 RENEW_SECONDS = 20
+PURCHASE_SECONDS = 5  # for Karpenter to hear of a wave, and to close its batch a second later
 
 
 def keep_from_buying_twice(decision: Decision, now: float) -> None:
@@ -21,10 +25,22 @@ def keep_from_buying_twice(decision: Decision, now: float) -> None:
         decision.as_daemon = DAEMON_ANNOTATION not in decision.pod.annotations
 
 
+def awaits_purchase(decision: Decision, backlog: int, now: float) -> bool:
+    """Karpenter buys at once for the pods on the nodes that it has tainted, unless they are released.
+
+    For their successors it would buy only as fast as those are created and found unschedulable.
+    """
+    storm = decision.request.forced and queues.seconds_to_create(backlog) > PURCHASE_SECONDS
+    return storm and decision.draining.karpenter_buys and now < decision.since + PURCHASE_SECONDS
+
+
 def _protect(decision: Decision, now: float) -> None:
     deferral, pod = decision.draining.deferral, decision.pod
     latest = deferrals.ends_for(deferral, pod) if deferral else last_calls.latest_stop(decision)
-    until, held = min(now + PROTECTED_SECONDS, latest), pod.release.protected_until if pod.release else 0
+    # Should we die, a hold on a machine with a notice keeps nobody waiting. Renewals would be a storm's own.
+    dying = (decision.request.deadline or inf) <= now + NOTICE_SECONDS
+    until = latest if dying else min(now + PROTECTED_SECONDS, latest)
+    held = pod.release.protected_until if pod.release else 0
     if decision.act is Act.RELEASE and now < until and not annotations.karpenter_protection(pod, now):
         decision.protected_until = until
     elif decision.act is None and 0 < held < min(now + RENEW_SECONDS, until - 1):

@@ -108,7 +108,7 @@ class _Pass:
                 self._tallies[uid] = Tally(workload, marked, now, released, owned, leaving)
                 if family[0].pod.template_hash:
                     self._reserve_for(self._tallies[uid], family[0].pod, len(staying) < len(family))
-                    awaiting = sum(d.request.forced and last_calls.awaits_replacement(d) for d in owned)
+                    awaiting = sum(d.request.forced for d in owned)
                     self._backlog += awaiting + min(len(released), max(0, self._tallies[uid].unscheduled))
 
     def decide(self, held: Collection[str]) -> list[Decision]:
@@ -224,7 +224,9 @@ class _Pass:
             if tally.outlook.unschedulable:
                 last_calls.expect_no_successor(decision, for_want_of_room=True)
             return decision.wait("waiting to see where another replica is scheduled", Wait.SCHEDULING)
-        if self._releases >= RELEASES_PER_PASS:
+        if self._releases >= RELEASES_PER_PASS or autoscalers.awaits_purchase(
+            decision, self._backlog, self._now
+        ):
             return decision.wait(Pause.QUEUED, Wait.READING, unplaced=True)
         # With no node on its way, a Pending successor is what makes an autoscaler buy one.
         eager = not waits.for_replacement(decision, tally.outlook, self._backlog, self._now)
