@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import TypeVar
 
+from bench._copies import copy_of, store
 from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster import objects, statuses
 from spotkeeper_sandbox.cluster.plane import ControlPlane
@@ -151,17 +152,27 @@ def _write(cluster: ControlPlane, workload: _Workload) -> None:
             labels=labels,
             ownerReferences=[owner],
         )
-    dice = Random(name)
-    for number, node in enumerate(workload.nodes):
-        pod = objects.pod(f"{owner['name']}-{number}", template, nodeName=node)
-        took = workload.start * dice.uniform(0.8, 1.2)
-        create("/api/v1", "pods", pod, _running(pod, took), labels=labels, ownerReferences=[owner])
+    _write_pods(cluster, workload, labels, owner)
     if workload.service:
         create("/api/v1", "services", objects.service(name))
     if workload.budget:
         counted = {"currentHealthy": replicas, "expectedPods": replicas, "desiredHealthy": replicas - 1}
         budget = objects.budget(name, maxUnavailable=1)
         create("/apis/policy/v1", "poddisruptionbudgets", budget, counted | {"disruptionsAllowed": 1})
+
+
+def _write_pods(cluster: ControlPlane, workload: _Workload, labels: Json, owner: Json) -> None:
+    dice, path = Random(workload.name), f"/api/v1/namespaces/{workload.namespace}/pods"
+    pod = objects.pod(name := f"{owner['name']}-0", workload.template, nodeName=workload.nodes[0])
+    states = [_running(pod, workload.start * dice.uniform(0.8, 1.2)) for _ in workload.nodes]
+    metadata = pod["metadata"] | {"labels": labels, "ownerReferences": [owner]}
+    cluster.api.create(path, pod | {"metadata": metadata})
+    first = cluster.api.patch(f"{path}/{name}/status", {"status": states[0]})
+    copies = [
+        copy_of(first, f"{owner['name']}-{number}", node) | {"status": first["status"] | states[number]}
+        for number, node in enumerate(workload.nodes)
+    ]
+    store(cluster, copies[1:])
 
 
 def _running(pod: Json, took: float) -> Json:

@@ -7,9 +7,11 @@ begins only once there is a core and memory to spare, and topics that run togeth
 import fcntl
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import TypeVar
@@ -30,7 +32,8 @@ def side_by_side(scenes: Mapping[K, Callable[[], T]], repeats: int) -> dict[K, l
     plays: dict[K, list[Future[T]]] = {}
     for key, scene in scenes.items():
         for _ in range(repeats):
-            plays.setdefault(key, []).append(_begin(scene))
+            plays.setdefault(key, []).append(play := _begin(scene))
+            play.add_done_callback(partial(_tell, key))
             time.sleep(0.1)  # for another topic to take its turn
     return {key: [each.result() for each in runs] for key, runs in plays.items()}
 
@@ -46,6 +49,10 @@ def _begin(scene: Callable[[], T]) -> Future[T]:
             if _idle_cores() >= IDLE_CORES:
                 break
     return play
+
+
+def _tell(key: object, play: Future[T]) -> None:
+    print(f"  {key}: {play.exception() or play.result()}", file=sys.stderr)
 
 
 def _has_memory() -> bool:

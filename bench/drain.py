@@ -22,6 +22,7 @@ REPEATS = 2
 START, STOP = 3, 0.5
 DEFAULT_RATE, RAISED_RATE = 20, 200
 PEER = "`kubectl drain`"
+HEADLINE = f"a node of 110 pods that start in {START} s, with a spare node, at Kubernetes' default rates"
 # A child's peak memory starts from its parent's, so the command is started from a small process.
 MEASURED = """
 import resource, subprocess, sys, time
@@ -135,13 +136,13 @@ def _drain(cluster: ControlPlane, command: Command) -> Result:
 def _compare(scene: Scene, mine: list[Result], peer: list[Result]) -> Iterator[Row]:
     def row(table: str, field: str, unit: str) -> Row:
         ours, theirs = ([getattr(each, field) for each in side] for side in (mine, peer))
-        headline = f"a node of 110 pods that start in {START} s, with a spare node Ready: {table}"
+        headline = f"{HEADLINE}: {table}"
         return Row(scene.title, unit, ours, theirs, PEER, table=table, headline=headline * (scene is USUAL))
 
     took, lost = row("time to empty", "seconds", "s"), row("replica-seconds lost", "lost", "")
     if scene.sooner:
         met = statistics.median(took.peer) >= scene.sooner * statistics.median(took.ours)
-        took = replace(took, target=f"{scene.sooner} times sooner", met=met)
+        took = replace(took, target=f"at most {1 / scene.sooner:.3g}x", met=met)
     yield took
     yield replace(lost, target="0", met=not any(lost.ours)) if scene.hands_over else lost
 

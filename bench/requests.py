@@ -33,8 +33,8 @@ PEERS = {
 TYPES = (("m5.large", "m5a.large"), ("m6i.large", "c5.large"), ("m5d.large", "r5.large"))
 RAW, RETRIED = attrgetter("failed"), attrgetter("failed_after_retry")
 HEADLINE = (
-    f"the last {NOTICE} s of a spot notice, on real nodes that boot in about 5 s, with no spare room "
-    f"and pods that start in {START} s: requests that fail"
+    f"spot notices cut to {NOTICE} s on real nodes, with no spare room, a boot of about 5 s and a start of "
+    f"{START} s, at Kubernetes' default rates: requests that fail"
 )
 
 Results = Mapping[Scene, list[Departure]]
