@@ -7,7 +7,8 @@ import pytest
 
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.cluster.objects import budget, daemon_set, deployment, pod, template
-from spotkeeper_sandbox.neighbours.autoscaler import USER, AutoscalerTimings, ClusterAutoscaler, rules
+from spotkeeper_sandbox.neighbours.autoscaler import USER, AutoscalerTimings, ClusterAutoscaler
+from spotkeeper_sandbox.neighbours.objects import is_unschedulable
 from spotkeeper_sandbox.waiting import until
 from tests.sandbox.neighbour_kit import only_for, play, sizes
 
@@ -25,7 +26,7 @@ def pass_time(sandbox, seconds):
 
 
 def await_pending(cluster, count):
-    until(lambda: sum(map(rules.is_unschedulable, cluster.pods())) == count)
+    until(lambda: sum(map(is_unschedulable, cluster.pods())) == count)
 
 
 def run_on(cluster, node, *objects):

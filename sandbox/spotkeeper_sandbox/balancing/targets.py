@@ -6,9 +6,7 @@ from spotkeeper.values import Json
 from spotkeeper_sandbox.balancing.bindings import service_of
 from spotkeeper_sandbox.balancing.view import View
 from spotkeeper_sandbox.cluster.objects import selects
-
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
-AUTOSCALER_TAINT, KARPENTER_TAINT = "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"
+from spotkeeper_sandbox.neighbours.objects import AUTOSCALER_TAINT, EXCLUDED, KARPENTER_TAINT, has_taint
 
 
 def of_binding(binding: Json, view: View) -> set[str]:
@@ -22,7 +20,7 @@ def of_binding(binding: Json, view: View) -> set[str]:
 
 def of_classic(view: View) -> set[str]:
     """Kubernetes' service controller leaves a node that is not Ready to the health checks."""
-    return {id for id, node in view.instances.items() if _takes_traffic(node, {AUTOSCALER_TAINT})}
+    return {id for id, node in view.instances.items() if _takes_traffic(node, AUTOSCALER_TAINT)}
 
 
 def _pods(binding: Json, view: View) -> Iterator[tuple[str, str]]:
@@ -41,13 +39,12 @@ def _pods(binding: Json, view: View) -> Iterator[tuple[str, str]]:
 def _nodes(binding: Json, view: View) -> Iterator[tuple[str, str]]:
     for id, node in view.instances.items():
         chosen = selects(binding["spec"].get("nodeSelector", {}), node["metadata"]["labels"])
-        if chosen and _takes_traffic(node, {AUTOSCALER_TAINT, KARPENTER_TAINT}):
+        if chosen and _takes_traffic(node, AUTOSCALER_TAINT, KARPENTER_TAINT):
             yield id, _status(node, "Ready")
 
 
-def _takes_traffic(node: Json, taints: set[str]) -> bool:
-    tainted = any(taint["key"] in taints for taint in node["spec"].get("taints", []))
-    return not tainted and EXCLUDED not in node["metadata"]["labels"]
+def _takes_traffic(node: Json, *taints: str) -> bool:
+    return not has_taint(node, *taints) and EXCLUDED not in node["metadata"]["labels"]
 
 
 def _status(item: Json, kind: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from spotkeeper.values import Json
 from spotkeeper_sandbox.balancing import bindings
 from spotkeeper_sandbox.cluster.plane import ControlPlane
+from spotkeeper_sandbox.neighbours.objects import instance_of
 
 Name = tuple[str, str]  # a namespace, and a name in it
 
@@ -46,8 +47,7 @@ class View:
     @property
     def instances(self) -> dict[str, Json]:
         """The Nodes that have one, by instance id."""
-        found = [node for node in self.nodes.values() if node["spec"].get("providerID")]
-        return {node["spec"]["providerID"].rpartition("/")[2]: node for node in found}
+        return {instance_of(node): node for node in self.nodes.values() if instance_of(node)}
 
     @property
     def pods(self) -> dict[str, Json]:

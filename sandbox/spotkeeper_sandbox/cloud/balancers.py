@@ -14,7 +14,7 @@ from spotkeeper_sandbox.cloud.calls import AwsError
 
 @dataclass(frozen=True)
 class Pace:
-    """How many seconds a load balancer takes. docs/models.md#aws has the sources."""
+    """How many seconds a load balancer takes. docs/models.md#load-balancers has the sources."""
 
     registration: float  # until health checks begin
     interval: float  # between health checks

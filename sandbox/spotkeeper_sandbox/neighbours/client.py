@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from spotkeeper.clock import Clock
 from spotkeeper.kube.client import ClusterError, despite_conflicts
 from spotkeeper.values import Json
+from spotkeeper_sandbox.cluster.kubelet import pod_path
 from spotkeeper_sandbox.cluster.plane import ControlPlane, unless_gone
+from spotkeeper_sandbox.neighbours.objects import name_of
 from spotkeeper_sandbox.neighbours.tasks import Steps
 from spotkeeper_sandbox.waiting import until
 
@@ -81,7 +83,7 @@ class Client:
         body = {"apiVersion": f"policy/{version}", "kind": "Eviction", "metadata": metadata}
         time, status, message = self._clock.now(), 201, ""
         try:
-            self.api.create(f"{path_of(pod)}/eviction", body | {"deleteOptions": options or None})
+            self.api.create(f"{pod_path(pod)}/eviction", body | {"deleteOptions": options or None})
         except ClusterError as error:
             status, message = error.status, error.body.get("message", str(error))
         self._evictions.append(made := Eviction(name_of(pod), pod["spec"]["nodeName"], time, status, message))
@@ -109,15 +111,3 @@ class Client:
             changed = kept + change([each for each in taints if each["key"] == key])
             version = {"resourceVersion": found["metadata"]["resourceVersion"]}
             self.api.patch(path, {"metadata": version, "spec": {"taints": changed, **spec}})
-
-
-def name_of(pod: Json) -> str:
-    return "{namespace}/{name}".format(**pod["metadata"])
-
-
-def path_of(pod: Json) -> str:
-    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
-
-
-def instance_of(node: Json) -> str:
-    return str(node["spec"].get("providerID", "").rpartition("/")[2])

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from spotkeeper.kube.client import ClusterError
 from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import AwsError
+from spotkeeper_sandbox.cluster.kubelet import pod_path
 from spotkeeper_sandbox.cluster.objects import belongs_to_node
 from spotkeeper_sandbox.neighbours.autoscaler import rules
 from spotkeeper_sandbox.neighbours.autoscaler.provider import Provider
 from spotkeeper_sandbox.neighbours.autoscaler.values import (
     ANNOTATION,
     REQUEST_BURST,
-    TO_BE_DELETED,
     AutoscalerTimings,
     ScaleDown,
 )
-from spotkeeper_sandbox.neighbours.client import Client, name_of, path_of
+from spotkeeper_sandbox.neighbours.client import Client
+from spotkeeper_sandbox.neighbours.objects import AUTOSCALER_TAINT, name_of, owned_by
 from spotkeeper_sandbox.neighbours.tasks import Steps, Tasks
 
 
@@ -33,7 +34,7 @@ class Actuator:
     def remove(self, node: str, instance_id: str, drain: bool) -> Steps[ScaleDown]:
         began = self.tasks.clock.now()
         try:
-            self.client.taint(node, TO_BE_DELETED, str(int(began)), "NoSchedule", unschedulable=True)
+            self.client.taint(node, AUTOSCALER_TAINT, str(int(began)), "NoSchedule", unschedulable=True)
             yield self.timings.after_taint
             failure = yield from self._empty(node, drain)
             if not failure:
@@ -42,7 +43,7 @@ class Actuator:
             failure = str(error)
         if failure:
             with suppress(ClusterError):  # it uncordons, whoever else had cordoned
-                self.client.untaint(node, TO_BE_DELETED, unschedulable=None)
+                self.client.untaint(node, AUTOSCALER_TAINT, unschedulable=None)
         return ScaleDown(node, began, self.tasks.clock.now(), failure or "")
 
     def _empty(self, node: str, drain: bool) -> Steps[str | None]:
@@ -76,13 +77,11 @@ class Actuator:
 
     def _is_gone(self, pod: Json) -> bool:
         with suppress(ClusterError):
-            found = self.client.api.find(path_of(pod))
+            found = self.client.api.find(pod_path(pod))
             return not found or found["spec"].get("nodeName") != pod["spec"]["nodeName"]
         return False
 
 
 def _is_evicted_daemon(pod: Json, by_default: bool) -> bool:
-    metadata = pod["metadata"]
-    wish = metadata.get("annotations", {}).get(f"{ANNOTATION}enable-ds-eviction")
-    daemon = any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences", []))
-    return daemon and (wish == "true" or (by_default and wish != "false"))
+    setting = pod["metadata"].get("annotations", {}).get(f"{ANNOTATION}enable-ds-eviction")
+    return owned_by(pod, "DaemonSet") and (setting == "true" or (by_default and setting != "false"))

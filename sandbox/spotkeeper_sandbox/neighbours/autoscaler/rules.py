@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from spotkeeper.values import Json
-from spotkeeper_sandbox.cluster.objects import belongs_to_node, selects
+from spotkeeper_sandbox.cluster.objects import belongs_to_node
 from spotkeeper_sandbox.neighbours.autoscaler.values import ANNOTATION, PRIORITY_CUTOFF
-from spotkeeper_sandbox.neighbours.client import name_of
+from spotkeeper_sandbox.neighbours.objects import budgets_of, is_finished, name_of
 
 REPLICATED = ("ReplicationController", "ReplicaSet", "StatefulSet", "Job")
 SYSTEM_POD_SECONDS = 3600  # --blocking-system-pod-distruption-timeout
@@ -14,8 +14,7 @@ SYSTEM_POD_SECONDS = 3600  # --blocking-system-pod-distruption-timeout
 
 def counts(pod: Json) -> bool:
     """An expendable pod buys no node and keeps none. It is not even evicted."""
-    finished = pod["status"].get("phase") in ("Succeeded", "Failed")
-    return not finished and pod["spec"].get("priority", 0) >= PRIORITY_CUTOFF
+    return not is_finished(pod) and pod["spec"].get("priority", 0) >= PRIORITY_CUTOFF
 
 
 def is_daemon(pod: Json) -> bool:
@@ -25,19 +24,13 @@ def is_daemon(pod: Json) -> bool:
     )
 
 
-def is_unschedulable(pod: Json) -> bool:
-    refused = any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", []))
-    placed = pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName")
-    return refused and not placed and "deletionTimestamp" not in pod["metadata"]
-
-
 def age(item: Json, now: float) -> float:
     return now - datetime.fromisoformat(item["metadata"]["creationTimestamp"]).timestamp()
 
 
 def obstacle(pods: Iterable[Json], budgets: Sequence[Json], now: float) -> str | None:
     for pod in pods:
-        if reason := _obstacle(pod, [each for each in budgets if _covers(each, pod)], now):
+        if reason := _obstacle(pod, budgets_of(pod, budgets), now):
             return f"{name_of(pod)} {reason}"
     return None
 
@@ -59,12 +52,6 @@ def _obstacle(pod: Json, budgets: Sequence[Json], now: float) -> str | None:
     if any(each["status"].get("disruptionsAllowed", 0) < 1 for each in budgets):
         return "has a budget that allows nothing"
     return None
-
-
-def _covers(budget: Json, pod: Json) -> bool:
-    selector, metadata = budget["spec"].get("selector"), pod["metadata"]
-    near = budget["metadata"]["namespace"] == metadata["namespace"]
-    return near and selector is not None and selects(selector, metadata.get("labels", {}))
 
 
 def _has_local_storage(pod: Json) -> bool:

@@ -6,7 +6,6 @@ USER = "system:serviceaccount:kube-system:cluster-autoscaler"
 ROLE = "cluster-autoscaler"
 ANNOTATION = "cluster-autoscaler.kubernetes.io/"
 CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
-TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
 PRIORITY_CUTOFF = -10
 UTILIZATION_THRESHOLD = 0.5
 MAX_DELETIONS, MAX_DRAINS = 10, 1

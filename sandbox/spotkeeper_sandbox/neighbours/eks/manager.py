@@ -107,13 +107,15 @@ class Eks:
                 continue
             if EKS_HOOK in member.waits or self._is_noticed(group, member.id):
                 self._leaving.add(member.id)
-                self._tasks.start(self._see_off(nodegroup, group, member.id, member.replaced_by))
+                self._tasks.start(self._drain_and_release(nodegroup, group, member.id, member.replaced_by))
 
     def _is_noticed(self, group: Group, instance_id: str) -> bool:
         """The user guide has EKS act on a notice only with Capacity Rebalance on."""
         return bool(group.config.get("CapacityRebalance") and self._cloud.instance(instance_id).reclaim_at)
 
-    def _see_off(self, nodegroup: NodeGroup, group: Group, id: str, replacement: str | None) -> Steps[None]:
+    def _drain_and_release(
+        self, nodegroup: NodeGroup, group: Group, id: str, replacement: str | None
+    ) -> Steps[None]:
         timings = nodegroup.timings
         deadline = self._cloud.clock.now() + (timings.deletion_drain if group.deleting else timings.drain)
         noticed = partial(self._is_noticed, group, id)

@@ -9,8 +9,9 @@ from spotkeeper.kube.client import ClusterError
 from spotkeeper.values import Json
 from spotkeeper_sandbox.cloud import Cloud
 from spotkeeper_sandbox.cluster.objects import belongs_to_node, is_ready
-from spotkeeper_sandbox.neighbours.client import Client, instance_of
+from spotkeeper_sandbox.neighbours.client import Client
 from spotkeeper_sandbox.neighbours.eks.values import NODEGROUP, EksTimings
+from spotkeeper_sandbox.neighbours.objects import instance_of
 from spotkeeper_sandbox.neighbours.tasks import Steps, Tasks
 
 T = TypeVar("T")

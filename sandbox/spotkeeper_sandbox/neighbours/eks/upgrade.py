@@ -4,10 +4,11 @@ import math
 from contextlib import suppress
 
 from spotkeeper_sandbox.cloud import AwsError
+from spotkeeper_sandbox.cluster.kubelet import pod_path
 from spotkeeper_sandbox.cluster.plane import unless_gone
-from spotkeeper_sandbox.neighbours.client import path_of
 from spotkeeper_sandbox.neighbours.eks.nodegroup import NodeGroup
-from spotkeeper_sandbox.neighbours.eks.values import EXCLUDED, NODEGROUP, Update
+from spotkeeper_sandbox.neighbours.eks.values import NODEGROUP, Update
+from spotkeeper_sandbox.neighbours.objects import EXCLUDED
 from spotkeeper_sandbox.neighbours.tasks import Steps
 
 NO_NODES = Update("Failed", "NodeCreationFailure")
@@ -98,7 +99,7 @@ class Upgrade:
     def _delete_pods(self, node: str) -> None:
         for pod in self._nodegroup.pods(node):
             with unless_gone():
-                self._nodegroup.client().api.delete(path_of(pod))
+                self._nodegroup.client().api.delete(pod_path(pod))
 
     def _terminate(self, instance_id: str, shrink: bool) -> None:
         request = {"InstanceId": instance_id, "ShouldDecrementDesiredCapacity": shrink}

@@ -5,7 +5,6 @@ from typing import Literal
 
 USER = "eks:node-manager"
 NODEGROUP = "eks.amazonaws.com/nodegroup"  # a label, and the key of an upgrade's taint
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class Disruption:
                 return f"{DO_NOT_DISRUPT} or a budget protects {pod['metadata']['name']}"
         return None
 
-    def rehouse(self, claim: NodeClaim) -> Simulation | None:
+    def simulate_removal(self, claim: NodeClaim) -> Simulation | None:
         """None unless all of its pods find a place, and none on a node that is still in flight."""
         state = self._state
         simulation, name = state.simulate([claim]), state.name(claim)
@@ -117,7 +117,7 @@ class Disruption:
             return None
         if reason is Reason.EMPTY:
             return Simulation()
-        simulation = self.rehouse(claim)
+        simulation = self.simulate_removal(claim)
         return simulation if simulation and (reason is Reason.DRIFTED or _saves(claim, simulation)) else None
 
     def _allowed(self) -> bool:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.values import Json
+from spotkeeper_sandbox.cluster.kubelet import pod_path
 from spotkeeper_sandbox.neighbours.karpenter import pods
 from spotkeeper_sandbox.neighbours.karpenter.state import State
+from spotkeeper_sandbox.neighbours.objects import name_of
 from spotkeeper_sandbox.waiting import Timers
 
 WORKERS = 100  # with one CPU
@@ -66,8 +68,7 @@ class EvictionQueue:
 
     def _call(self, pod: Json, grace: int | None = None) -> int:
         time.sleep(self._calls.reserve())
-        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
-        path = f"/api/v1/namespaces/{namespace}/pods/{name}"
+        name, path = pod["metadata"]["name"], pod_path(pod)
         options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
         at, status = time.time(), 200
         try:
@@ -78,5 +79,5 @@ class EvictionQueue:
                 self._api.delete(path, options | {"gracePeriodSeconds": grace})
         except ClusterError as error:
             status = error.status
-        self.attempts.append(Attempt(at, f"{namespace}/{name}", status, grace is not None))
+        self.attempts.append(Attempt(at, name_of(pod), status, grace is not None))
         return status

@@ -17,11 +17,12 @@ from spotkeeper_sandbox.neighbours.karpenter.disruption import Disruption, Reaso
 from spotkeeper_sandbox.neighbours.karpenter.evictions import EvictionQueue
 from spotkeeper_sandbox.neighbours.karpenter.install import installed
 from spotkeeper_sandbox.neighbours.karpenter.lifecycle import Lifecycle
-from spotkeeper_sandbox.neighbours.karpenter.pods import is_active, owned_by
+from spotkeeper_sandbox.neighbours.karpenter.pods import is_active
 from spotkeeper_sandbox.neighbours.karpenter.provider import ROLE, Provider
 from spotkeeper_sandbox.neighbours.karpenter.provisioning import Provisioner
 from spotkeeper_sandbox.neighbours.karpenter.settings import NodePool, Timings, Version
 from spotkeeper_sandbox.neighbours.karpenter.state import NodeClaim, State
+from spotkeeper_sandbox.neighbours.objects import owned_by
 from spotkeeper_sandbox.sandbox import CLUSTER, Sandbox
 from spotkeeper_sandbox.waiting import until
 
@@ -127,7 +128,7 @@ class Karpenter:
         with self._lock:
             (claim,) = (each for each in self._state.claims if self._state.name(each) == node)
             obstacle = disruption.obstacle(claim, Reason.UNDERUTILIZED)
-            if obstacle or not (simulation := disruption.rehouse(claim)):
+            if obstacle or not (simulation := disruption.simulate_removal(claim)):
                 raise SpotkeeperError(
                     f"Karpenter leaves {node} alone: {obstacle or 'its pods find no place'}"
                 )

@@ -28,7 +28,7 @@ class Host:
     offerings: Sequence[Offering]
     taints: Sequence[Json] = ()
     load: Counter[str] = field(default_factory=Counter)
-    residents: list[Json] = field(default_factory=list)  # the pods that spreads and affinities count
+    counted_pods: list[Json] = field(default_factory=list)  # the pods that spreads and affinities count
     given: list[Json] = field(default_factory=list)  # those that the simulation put here
     keys: set[str] = field(default_factory=set)  # the labels that its NodeClaim would have rules on
     too_full_for: set[object] = field(default_factory=set)  # requests; a host only ever fills

@@ -9,10 +9,10 @@ from spotkeeper_sandbox.neighbours.karpenter import pods
 from spotkeeper_sandbox.neighbours.karpenter.evictions import EvictionQueue
 from spotkeeper_sandbox.neighbours.karpenter.settings import DISRUPTED, FINALIZER
 from spotkeeper_sandbox.neighbours.karpenter.state import NodeClaim, State
+from spotkeeper_sandbox.neighbours.objects import EXCLUDED, has_taint
 
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
 class Lifecycle:
@@ -98,7 +98,7 @@ class Lifecycle:
 def _changes(claim: NodeClaim, node: Json) -> Json | None:
     metadata, taints = node["metadata"], node["spec"].get("taints", [])
     labels = {REGISTERED: "true"}
-    if is_ready(node) and not any(taint["key"] == "node.kubernetes.io/not-ready" for taint in taints):
+    if is_ready(node) and not has_taint(node, "node.kubernetes.io/not-ready"):
         labels[INITIALIZED] = "true"
     if claim.deleted_at:
         labels[EXCLUDED] = "karpenter"

@@ -8,18 +8,11 @@ import durationpy
 
 from spotkeeper.kube.model.scheduling import Taint, Toleration
 from spotkeeper.values import Json
-from spotkeeper_sandbox.cluster.objects import is_ready, selects
+from spotkeeper_sandbox.cluster.objects import belongs_to_node, is_ready
 from spotkeeper_sandbox.neighbours.karpenter.settings import DISRUPTED, DO_NOT_DISRUPT, Version
+from spotkeeper_sandbox.neighbours.objects import budgets_of, is_finished, is_unschedulable, owned_by
 
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
-
-
-def owned_by(pod: Json, *kinds: str) -> bool:
-    return any(owner["kind"] in kinds for owner in pod["metadata"].get("ownerReferences", []))
-
-
-def is_finished(pod: Json) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
 def deletion_time(item: Json) -> float | None:
@@ -40,18 +33,13 @@ def tolerates(pod: Json, taints: Iterable[Json]) -> bool:
 
 
 def is_provisionable(pod: Json) -> bool:
-    status = pod["status"]
-    return (
-        not (pod["spec"].get("nodeName") or status.get("nominatedNodeName"))
-        and any(each.get("reason") == "Unschedulable" for each in status.get("conditions", []))
-        and not owned_by(pod, "DaemonSet", "Node")
-    )
+    return is_unschedulable(pod) and not belongs_to_node(pod)
 
 
 def is_reschedulable(pod: Json) -> bool:
     """A pod needs no owner for this."""
     returns = owned_by(pod, "StatefulSet") and deletion_time(pod) is not None
-    return (is_active(pod) or returns) and not owned_by(pod, "DaemonSet", "Node")
+    return (is_active(pod) or returns) and not belongs_to_node(pod)
 
 
 def is_drainable(pod: Json) -> bool:
@@ -90,14 +78,7 @@ def is_blocked_for_good(pod: Json, budgets: Iterable[Json]) -> bool:
 
 def _binding(pod: Json, budgets: Iterable[Json]) -> list[tuple[Json, bool]]:
     """The budgets that would judge its eviction, each with whether there are several."""
-    metadata = pod["metadata"]
-    found = [
-        each
-        for each in budgets
-        if each["metadata"]["namespace"] == metadata["namespace"]
-        and "selector" in each["spec"]
-        and selects(each["spec"]["selector"], metadata.get("labels", {}))
-    ]
+    found = budgets_of(pod, budgets)
     lenient = len(found) == 1 and found[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
     if not (is_active(pod) and is_drainable(pod)) or (lenient and not is_ready(pod)):
         return []

@@ -1,4 +1,4 @@
-"""A pod's wishes, which Karpenter takes for requirements and gives up one at a time."""
+"""A pod's preferences, which Karpenter takes for requirements and gives up one at a time."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ Terms = tuple[Json, ...]
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Requirements:
     node_selector: Json
     node_terms: Terms  # alternatives, of which only the first is looked at
     node_preferences: Terms  # heaviest first, and only that one is looked at
@@ -53,7 +53,7 @@ class Wishes:
         return {rule["key"] for term in terms for rule in term.get("matchExpressions", ())}
 
     def relaxations(self) -> Iterator[Self]:
-        """In Karpenter's order, whichever wish it was that could not be met."""
+        """In Karpenter's order, whichever preference it was that could not be met."""
         left = self
         yield left
         for name, keep in (

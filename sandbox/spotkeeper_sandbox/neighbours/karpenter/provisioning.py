@@ -1,8 +1,8 @@
 """When Karpenter buys: once a batch of triggers has gone quiet."""
 
 from spotkeeper_sandbox.neighbours.karpenter.pods import is_provisionable
-from spotkeeper_sandbox.neighbours.karpenter.settings import DISRUPTED
 from spotkeeper_sandbox.neighbours.karpenter.state import State
+from spotkeeper_sandbox.neighbours.objects import KARPENTER_TAINT, has_taint
 
 
 class Provisioner:
@@ -31,6 +31,6 @@ class Provisioner:
 
     def _triggers(self, uid: str) -> bool:
         if node := self._state.nodes.objects.get(uid):
-            return any(taint["key"] == DISRUPTED["key"] for taint in node["spec"].get("taints", []))
+            return has_taint(node, KARPENTER_TAINT)
         pod = self._state.pods.objects.get(uid)
         return pod is not None and is_provisionable(pod)

@@ -8,13 +8,13 @@ from spotkeeper.values import Json
 from spotkeeper_sandbox.neighbours.karpenter import topology
 from spotkeeper_sandbox.neighbours.karpenter.hosts import Host, Offering, requests
 from spotkeeper_sandbox.neighbours.karpenter.pods import tolerates
-from spotkeeper_sandbox.neighbours.karpenter.preferences import Wishes
+from spotkeeper_sandbox.neighbours.karpenter.preferences import Requirements
 
 
 @dataclass
 class Simulation:
     existing: Sequence[Host] = ()
-    closed: Sequence[Host] = ()  # take no pods, and their residents still count
+    closed: Sequence[Host] = ()  # take no pods, and their counted_pods still count
     on_sale: Sequence[Offering] = ()
     overhead: Counter[str] = field(default_factory=Counter)  # of the DaemonSets, on each new node
     new: list[Host] = field(default_factory=list)
@@ -23,12 +23,14 @@ class Simulation:
     def place(self, pods: Sequence[Json]) -> None:
         """The largest first."""
         for pod in sorted(pods, key=lambda pod: (-(asked := requests(pod))["cpu"], -asked["memory"])):
-            if not any(self._try(pod, wishes) for wishes in Wishes.of(pod).relaxations()):
+            if not any(self._try(pod, requirements) for requirements in Requirements.of(pod).relaxations()):
                 self.unplaced.append(pod)
 
-    def _try(self, pod: Json, wishes: Wishes) -> bool:
-        """It would sooner buy a node than give up a wish."""
-        limits = list(topology.limits(pod, wishes, [*self.existing, *self.closed, *self.new], self.on_sale))
+    def _try(self, pod: Json, requirements: Requirements) -> bool:
+        """It would sooner buy a node than give up a preference."""
+        limits = list(
+            topology.limits(pod, requirements, [*self.existing, *self.closed, *self.new], self.on_sale)
+        )
         fresh = Host.named(f"new-{len(self.new)}", self.on_sale)
         fresh.load = self.overhead
         size = frozenset((asked := requests(pod)).items())
@@ -39,16 +41,16 @@ class Simulation:
             if not any(each.holds(load) for each in host.offerings):
                 host.too_full_for.add(size)
                 continue
-            offerings = [each for each in host.offerings if wishes.prefers(each.labels)]
+            offerings = [each for each in host.offerings if requirements.prefers(each.labels)]
             for limit in limits:
                 offerings = limit.narrow(offerings)
             if (offerings := [each for each in offerings if each.holds(load)]) and tolerates(
                 pod, host.taints
             ):
                 host.offerings, host.load = offerings, load
-                host.keys |= wishes.keys()
+                host.keys |= requirements.keys()
                 host.given.append(pod)
-                host.residents.append(pod)
+                host.counted_pods.append(pod)
                 self.new += [fresh] if host is fresh else []
                 return True
         return False

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 from spotkeeper.values import Market
+from spotkeeper_sandbox.neighbours.objects import KARPENTER_TAINT
 
 NODE_POOL = "karpenter.sh/nodepool"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 FINALIZER = "karpenter.sh/termination"
-DISRUPTED = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+DISRUPTED = {"key": KARPENTER_TAINT, "effect": "NoSchedule"}
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"

@@ -12,10 +12,11 @@ from spotkeeper_sandbox.cluster.mirror import Listener
 from spotkeeper_sandbox.cluster.plane import ControlPlane
 from spotkeeper_sandbox.neighbours.karpenter import pods
 from spotkeeper_sandbox.neighbours.karpenter.hosts import Host, Offering, requests
-from spotkeeper_sandbox.neighbours.karpenter.preferences import Wishes
+from spotkeeper_sandbox.neighbours.karpenter.preferences import Requirements
 from spotkeeper_sandbox.neighbours.karpenter.provider import Provider
 from spotkeeper_sandbox.neighbours.karpenter.scheduler import Simulation
 from spotkeeper_sandbox.neighbours.karpenter.settings import NodePool, Timings, Version
+from spotkeeper_sandbox.neighbours.objects import is_finished, owned_by
 
 # The sandbox may lack the controller that would put this on a cordoned node.
 _CORDONED = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -95,20 +96,20 @@ class State:
         """Place the unschedulable pods, and those of the nodes that are leaving."""
         leaving = {self.name(claim) for claim in self.claims if claim.leaving or claim in without}
         everyone = list(self.pods.objects.values())
-        homeless = {
+        pending = {
             pod["metadata"]["uid"]: pod
             for pod in everyone
             if pods.is_provisionable(pod) or (pod["spec"].get("nodeName") in leaving and self._will_move(pod))
         }
         bound = defaultdict(list)
         for pod in everyone:
-            if pod["metadata"]["uid"] not in homeless and not pods.is_finished(pod):
+            if pod["metadata"]["uid"] not in pending and not is_finished(pod):
                 bound[pod["spec"].get("nodeName")].append(pod)
         hosts = self._hosts()
         for host in hosts:
-            daemons = [pod for pod in bound[host.name] if pods.owned_by(pod, "DaemonSet")]
+            daemons = [pod for pod in bound[host.name] if owned_by(pod, "DaemonSet")]
             host.load = requests(*bound[host.name]) + (self._overhead(host.offerings) - requests(*daemons))
-            host.residents = list(filter(pods.is_active, bound[host.name]))
+            host.counted_pods = list(filter(pods.is_active, bound[host.name]))
         on_sale = self.provider.offerings()
         simulation = Simulation(
             existing=[host for host in hosts if host.name not in leaving],
@@ -116,7 +117,7 @@ class State:
             on_sale=on_sale,
             overhead=self._overhead(on_sale),
         )
-        simulation.place(list(homeless.values()))
+        simulation.place(list(pending.values()))
         return simulation
 
     def nominate(self, simulation: Simulation) -> None:
@@ -147,5 +148,5 @@ class State:
     def _overhead(self, offerings: Sequence[Offering]) -> Counter[str]:
         templates = [each["spec"]["template"] for each in list(self._daemon_sets.objects.values())]
         return requests(
-            *(pod for pod in templates if any(Wishes.of(pod).allows(it.labels) for it in offerings))
+            *(pod for pod in templates if any(Requirements.of(pod).allows(it.labels) for it in offerings))
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from spotkeeper.values import Json
 from spotkeeper_sandbox.cluster.objects import selects
 from spotkeeper_sandbox.neighbours.karpenter.hosts import Host, Offering
-from spotkeeper_sandbox.neighbours.karpenter.preferences import Wishes
+from spotkeeper_sandbox.neighbours.karpenter.preferences import Requirements
 from spotkeeper_sandbox.neighbours.karpenter.settings import HOSTNAME
 
 
@@ -23,28 +23,32 @@ class Limit:
         return [each for each in offerings if each.labels.get(self.key) in chosen]
 
 
-def limits(pod: Json, wishes: Wishes, hosts: Sequence[Host], on_sale: Sequence[Offering]) -> Iterator[Limit]:
-    for rule in wishes.spreads:
-        yield _spread(pod, rule, wishes, hosts, on_sale)
-    for term in wishes.affinity + wishes.soft_affinity:
+def limits(
+    pod: Json, requirements: Requirements, hosts: Sequence[Host], on_sale: Sequence[Offering]
+) -> Iterator[Limit]:
+    for rule in requirements.spreads:
+        yield _spread(pod, rule, requirements, hosts, on_sale)
+    for term in requirements.affinity + requirements.soft_affinity:
         yield _near(pod, term, hosts)
-    for term in wishes.anti_affinity + wishes.soft_anti_affinity:
+    for term in requirements.anti_affinity + requirements.soft_anti_affinity:
         yield _outside(term["topologyKey"], set(_count(pod, term, hosts)))
     for host in hosts:
-        for other in host.residents:
-            for term in Wishes.of(other).anti_affinity if "affinity" in other["spec"] else ():
+        for other in host.counted_pods:
+            for term in Requirements.of(other).anti_affinity if "affinity" in other["spec"] else ():
                 if _selects(other, term, pod):
                     yield _outside(term["topologyKey"], host.domains(term["topologyKey"]))
 
 
 def _spread(
-    pod: Json, rule: Json, wishes: Wishes, hosts: Sequence[Host], on_sale: Sequence[Offering]
+    pod: Json, rule: Json, requirements: Requirements, hosts: Sequence[Host], on_sale: Sequence[Offering]
 ) -> Limit:
     key = rule["topologyKey"]
-    eligible = [host for host in hosts if any(wishes.allows(each.labels) for each in host.offerings)]
+    eligible = [host for host in hosts if any(requirements.allows(each.labels) for each in host.offerings)]
     counts = _count(pod, rule, [host for host in eligible if len(host.domains(key)) == 1])
     offerings = [*on_sale, *(each for host in eligible for each in host.offerings)]
-    known = {each.labels[key] for each in offerings if key in each.labels and wishes.allows(each.labels)}
+    known = {
+        each.labels[key] for each in offerings if key in each.labels and requirements.allows(each.labels)
+    }
     open_ended = key == HOSTNAME or len(known) < rule.get("minDomains", 1)
     most = (0 if open_ended else min(counts[each] for each in known)) + rule["maxSkew"]
     most -= _selects(pod, rule, pod)
@@ -71,7 +75,7 @@ def _count(pod: Json, term: Json, hosts: Sequence[Host]) -> Counter[str]:
     return Counter(
         domain
         for host in hosts
-        for other in host.residents
+        for other in host.counted_pods
         if _selects(pod, term, other)
         for domain in host.domains(term["topologyKey"])
     )
