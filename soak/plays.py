@@ -16,13 +16,12 @@ from soak.stage import Stage
 from spotkeeper.capacity.model.departures import Cause
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.examination import blockers
-from spotkeeper.drain.model.requests import DrainRequest, Origin, Phase, ReplacementStatus
+from spotkeeper.drain.model.requests import ARRIVED_SECONDS, DrainRequest, Origin, Phase, ReplacementStatus
 from spotkeeper_sandbox.waiting import WaitError, until
 
 KUBECTL_FLAGS = ("--ignore-daemonsets", "--delete-emptydir-data", "--force")
 # As in the field. They are shortened with the notice.
 FAILED_SECONDS = 6  # until the stack knows that nothing can be bought
-ARRIVED_SECONDS = 10  # from a replacement's joining until the stack says that no more is coming
 REMOVED_SECONDS = 5  # from a machine's death until its Node is removed
 AFTERMATH_SECONDS = 20  # for which losses are counted after the last death
 SLACK_SECONDS = 15  # beyond what a move should need to end, and its pods to come back

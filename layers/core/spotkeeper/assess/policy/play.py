@@ -13,7 +13,7 @@ from spotkeeper.assess.policy.profiles import Profile
 from spotkeeper.assess.policy.world import Succession, World
 from spotkeeper.drain.model import decisions
 from spotkeeper.drain.model.decisions import Act, Decision, DrainingPod
-from spotkeeper.drain.model.requests import ReplacementStatus
+from spotkeeper.drain.model.requests import ARRIVED_SECONDS, ReplacementStatus
 from spotkeeper.drain.policy import evictions
 from spotkeeper.drain.policy.grace import grace_left
 from spotkeeper.drain.policy.withdrawal import PROXY_SECONDS
@@ -23,7 +23,6 @@ GRAIN_SECONDS = 1  # to which the time of the planner's next act is found
 MOMENT = 0.01
 RETRY_SECONDS = 5  # of a plain drain, after a budget's refusal
 REMOVED_SECONDS = 5  # from a machine's death until spotkeeper has deleted its Node
-ARRIVED_SECONDS = 5  # from a replacement's joining until the drain hears that no more is coming
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,8 @@ from pydantic import Field
 from spotkeeper.drain.model.accounts import Account
 from spotkeeper.values import Value
 
+# A replacement counts as COMING for so long after it is Ready, while its DaemonSets lift their taints.
+ARRIVED_SECONDS = 10
 LAPSE_SECONDS = 30  # well beyond the time that the command itself goes on after its deadline
 
 

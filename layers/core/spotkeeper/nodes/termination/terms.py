@@ -8,15 +8,13 @@ from spotkeeper.aws import messages
 from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Departure
-from spotkeeper.drain.model.requests import DrainRequest
+from spotkeeper.drain.model.requests import ARRIVED_SECONDS, DrainRequest
 from spotkeeper.kube.model.objects import condition, moment
 from spotkeeper.nodes import inventory
 from spotkeeper.nodes.policy import replacement_status
 from spotkeeper.nodes.termination.records import Records
 from spotkeeper.telemetry import log
 from spotkeeper.values import Json
-
-ARRIVED_SECONDS = 10  # for a new node's DaemonSets to start and lift their taints
 
 
 class DrainTerms:
