@@ -94,3 +94,10 @@ class Offering(NamedTuple):
 
     instance_type: str
     zone: str
+
+
+class Prices(Value):
+    """US dollars an hour. One that could not be read is missing."""
+
+    spot: Mapping[tuple[str, str], float] = field(default_factory=dict)  # by type and zone
+    on_demand: Mapping[str, float] = field(default_factory=dict)  # by type

@@ -8,15 +8,18 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cachetools import TTLCache, cached
 
-from spotkeeper.values import DAY, Json
+from spotkeeper.values import DAY, Json, Prices
 
 if TYPE_CHECKING:  # a saved Price List is parsed without loading botocore
     from spotkeeper.aws.session import Aws
+    from spotkeeper.clock import NewExecutor
 
+READERS = 4
 # By how a region's name starts. A few regions serve the Price List, each for its whole partition.
 PRICE_LIST_REGIONS = {
     "us-gov-": None,
@@ -44,6 +47,15 @@ def spot_prices(aws: Aws, instance_types: list[str]) -> dict[tuple[str, str], fl
         (record["InstanceType"], record["AvailabilityZone"]): float(record["SpotPrice"])
         for record in sorted(records, key=lambda record: record["Timestamp"])
     }
+
+
+def read_prices(aws: Aws, instance_types: list[str], executor: NewExecutor) -> Prices:
+    if not instance_types:
+        return Prices()
+    spot = spot_prices(aws, instance_types)
+    with executor(READERS) as threads:
+        listed = zip(instance_types, threads.map(partial(on_demand_price, aws), instance_types), strict=True)
+        return Prices(spot=spot, on_demand={name: price for name, price in listed if price})
 
 
 def vcpu_prices(aws: Aws, instance_types: list[str]) -> dict[tuple[str, str], float]:

@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
-from spotkeeper.aws.prices import on_demand_price, spot_prices
+from spotkeeper.aws.prices import on_demand_price, read_prices, spot_prices
 from spotkeeper.aws.session import Aws, AwsError
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import blocked
 from spotkeeper.clock import NewExecutor
 from spotkeeper.values import Market
-
-READERS = 4
 
 
 def read_savings(aws: Aws, executor: NewExecutor, pools: Sequence[Pool]) -> dict[str, float | None]:
@@ -25,12 +22,9 @@ def read_savings(aws: Aws, executor: NewExecutor, pools: Sequence[Pool]) -> dict
         for pool in pools
     }
     types = sorted({instance_type for offerings in on_spot.values() for instance_type, _ in offerings})
-    if not types:
-        return dict.fromkeys(on_spot, 0)
-    spot = spot_prices(aws, types)
-    with executor(READERS) as threads:
-        listed = dict(zip(types, threads.map(partial(on_demand_price, aws), types), strict=True))
-    saved = {offering: full - price for offering, price in spot.items() if (full := listed[offering[0]])}
+    prices = read_prices(aws, types, executor)
+    listed = prices.on_demand
+    saved = {each: listed[each[0]] - price for each, price in prices.spot.items() if each[0] in listed}
     return {
         name: round(sum(saved[each] for each in offerings), 4) if saved.keys() >= set(offerings) else None
         for name, offerings in on_spot.items()

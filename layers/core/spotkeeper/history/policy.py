@@ -1,6 +1,6 @@
 """From pools to samples, and from samples and departures to days."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -10,16 +10,9 @@ from spotkeeper.capacity.model.pool import Listing, Pool
 from spotkeeper.capacity.policy.status import status_of
 from spotkeeper.history.model import RECENT_DAYS, SAMPLE_SECONDS, Day, Entry, Sample, Usage
 from spotkeeper.settings import AUTO, read_settings
-from spotkeeper.values import DAY, HOUR, Market, Value
+from spotkeeper.values import DAY, HOUR, Market, Prices
 
 SETTLED_SECONDS = HOUR  # by then no function still writes to the day before, and the index shows all of it
-
-
-class Prices(Value):
-    """US dollars an hour. One that could not be read is missing."""
-
-    spot: Mapping[tuple[str, str], float]  # by type and zone
-    on_demand: Mapping[str, float]
 
 
 def entry_of(departure: Departure) -> Entry:

@@ -4,18 +4,17 @@ It takes no lease and nothing waits for it. A day that fails is written by any a
 """
 
 from collections.abc import Sequence
-from functools import partial
 
-from spotkeeper.aws.prices import on_demand_price, spot_prices
+from spotkeeper.aws.prices import read_prices
 from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.reader import Depth
-from spotkeeper.capacity.savings import READERS
 from spotkeeper.history import policy
 from spotkeeper.history.archive import Archive
 from spotkeeper.history.model import Sample
 from spotkeeper.telemetry import log
+from spotkeeper.values import Prices
 
 
 def keep_history(context: Context) -> None:
@@ -40,17 +39,14 @@ def _take_sample(context: Context, archive: Archive) -> None:
     archive.save_sample(Sample(at=now, pools=usage, all_nodes=bool(context.whole_clusters())))
 
 
-def _read_prices(context: Context, pools: Sequence[Pool]) -> policy.Prices:
+def _read_prices(context: Context, pools: Sequence[Pool]) -> Prices:
     members = (member for pool in filter(policy.needs_prices, pools) for member in pool.members.values())
     types = sorted({member.instance_type for member in members} - {""})
     try:
-        spot = spot_prices(context.aws, types) if types else {}
-        with context.executor(READERS) as threads:
-            listed = zip(types, threads.map(partial(on_demand_price, context.aws), types), strict=True)
-            return policy.Prices(spot=spot, on_demand={name: price for name, price in listed if price})
+        return read_prices(context.aws, types, context.executor)
     except AwsError as error:
         log.warning("savings_unknown", reason=str(error))
-        return policy.Prices(spot={}, on_demand={})
+        return Prices()
 
 
 def _close_days(context: Context, archive: Archive) -> None:
