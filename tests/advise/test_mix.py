@@ -3,9 +3,9 @@ import json
 import pytest
 import yaml
 
-from spotkeeper.advise.advice import Advice, RatedGroup, rate
+from spotkeeper.advise.advice import RatedGroup, SpotAdvice, rate
 from spotkeeper.advise.documents import as_spot_pool, as_tags
-from spotkeeper.advise.history import Offering
+from spotkeeper.advise.history import PricedOffering
 from spotkeeper.advise.mix import Mix, recommend
 from spotkeeper.advise.ranking import Wanted
 from spotkeeper.advise.specs import Spec
@@ -16,7 +16,7 @@ ALIKE = ["m5.large", "m5a.large", "m6i.large", "m6a.large", "m7i.large"]
 
 def pools(name, price=0.04, zones="abc", vcpus=2, memory=8, **more):
     spec = Spec(name, vcpus, memory)
-    return [Offering(spec, f"us-east-1{zone}", price, price, **more) for zone in zones]
+    return [PricedOffering(spec, f"us-east-1{zone}", price, price, **more) for zone in zones]
 
 
 def market(names=ALIKE, **more):
@@ -71,7 +71,7 @@ def test_a_weak_group_is_told_which_types_and_zones_to_add():
 def test_tags_and_pools_are_valid_settings_that_take_no_type_from_the_group(count):
     names = tuple(f"m{number}i.large" for number in range(count))
     rating, mix = rate(RatedGroup("My_Group (eu)", names, ("us-east-1a",), 4), market(names), Wanted())
-    advice = Advice("us-east-1", 0, 7, [], [], mix, rating, [])
+    advice = SpotAdvice("us-east-1", 0, 7, [], [], mix, rating, [])
     tags = {tag["Key"]: tag["Value"] for tag in json.loads(as_tags(advice))}
     pool = yaml.safe_load(as_spot_pool(advice))
     assert set(tags) <= {"spotkeeper.io/instance-types"}  # the opt-in and the price cap are not advice

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from spotkeeper.assess.model.snapshot import Machine, Snapshot
+from spotkeeper.assess.model.snapshot import MachineFacts, Snapshot
 from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy.assessment import assess
 from spotkeeper.assess.policy.hazards import ARCHITECTURE
 from spotkeeper.assess.policy.profiles import MOST_LINKED
-from spotkeeper.assess.policy.scenes import OS
+from spotkeeper.assess.policy.scenarios import OS
 from spotkeeper.kube.model.pods import HASH_LABEL, Owner, Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints, Node, TopologyRule
 from spotkeeper.kube.model.selectors import Requirement, Selector
@@ -180,5 +180,5 @@ def test_a_control_plane_node_may_be_spot_and_fargate_may_not():
         return assess(snapshot_of([master, fargate], [], **more), terms).spot_nodes
 
     assert spot_nodes(AssessmentTerms()) == 0
-    assert spot_nodes(AssessmentTerms(), machines={"master": Machine(Market.SPOT)}) == 1
+    assert spot_nodes(AssessmentTerms(), machines={"master": MachineFacts(Market.SPOT)}) == 1
     assert spot_nodes(AssessmentTerms(all_spot=True)) == 1

@@ -9,12 +9,12 @@ from spotkeeper.assess.api.workers import side_by_side
 from spotkeeper.assess.model.report import Verdict
 from spotkeeper.assess.model.snapshot import Snapshot
 from spotkeeper.assess.model.terms import AssessmentTerms, Scope
-from spotkeeper.assess.policy import play
+from spotkeeper.assess.policy import simulation
 from spotkeeper.assess.policy.allotment import Allotment, Supply
 from spotkeeper.assess.policy.assessment import assess
 from spotkeeper.assess.policy.cases import Case
 from spotkeeper.assess.policy.profiles import groups_of, profiles_of
-from spotkeeper.assess.policy.scenes import scenes_of
+from spotkeeper.assess.policy.scenarios import scenarios_of
 from spotkeeper.kube.model.networks import Service
 from spotkeeper.kube.model.pods import HASH_LABEL, Owner, Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints, Node, TopologyRule
@@ -81,21 +81,21 @@ def drawn(seed, workloads=30):
     return snapshot, AssessmentTerms(boot=dice.choice([70, 100, 150]))
 
 
-def played(snapshot, terms):
+def simulated(snapshot, terms):
     """Every case of every scene."""
     groups = groups_of(profiles_of(snapshot, terms), snapshot)
     supply = Supply(snapshot, groups)
-    for scope, scenes in scenes_of(snapshot, terms).items():
-        for allotment in (Allotment(scene, supply) for scene in scenes):
-            for case in (Case(group, allotment) for group in allotment.shares):
-                yield scope, case, play.with_spotkeeper(case, terms).effects[0]
+    for scope, scenarios in scenarios_of(snapshot, terms).items():
+        for allotment in (Allotment(scenario, supply) for scenario in scenarios):
+            for case in (Case(group, allotment) for group in allotment.assignments):
+                yield scope, case, simulation.with_spotkeeper(case, terms).effects[0]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_forecast_is_the_worst_of_playing_every_case_by_itself(seed):
     snapshot, terms = drawn(seed)
     worst = {}
-    for scope, case, effect in played(snapshot, terms):
+    for scope, case, effect in simulated(snapshot, terms):
         key = (case.group.profiles[0].key[2], scope)
         worst[key] = min(worst.get(key, effect), effect, key=lambda each: each.severity)
 

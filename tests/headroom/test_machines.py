@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from spotkeeper.headroom import manifest
-from spotkeeper.headroom.model import Layout, Need, Placeholder, Target, spot_offering
+from spotkeeper.headroom.model import Footprint, HeadroomRequest, Layout, Placeholder, spot_offering
 from spotkeeper.headroom.policy import targets
 from spotkeeper.headroom.policy.sizing import plan
 from spotkeeper.kube.model.scheduling import Constraints, Node
@@ -23,7 +23,7 @@ def machine(cores, gib, pods=58, gpus=0):
 
 def pod(requests, **spec):
     containers = [{"name": "app", "resources": {"requests": requests}}]
-    return Need(Constraints.parse({"containers": containers, **spec}, "default", {}))
+    return Footprint(Constraints.parse({"containers": containers, **spec}, "default", {}))
 
 
 class Cluster(Estate):
@@ -34,7 +34,7 @@ class Cluster(Estate):
         self.buys, self.karpenter = buys, karpenter
 
     def plan(self):
-        target = Target("pool", self.headroom, frozenset(self.nodes), Selector(), self.karpenter)
+        target = HeadroomRequest("pool", self.headroom, frozenset(self.nodes), Selector(), self.karpenter)
         return plan(target, Layout(self.nodes, self.loads, tuple(self.held)))
 
     def run(self, minutes):

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from spotkeeper.headroom.manifest import name_of
-from spotkeeper.headroom.model import Layout, Load, Need, Placeholder, Target, spot_offering
+from spotkeeper.headroom.model import Footprint, HeadroomRequest, Layout, Load, Placeholder, spot_offering
 from spotkeeper.headroom.policy.sizing import plan
 from spotkeeper.kube.model.scheduling import Constraints, Node
 from spotkeeper.kube.model.selectors import Selector
@@ -17,7 +17,9 @@ ROOM = {"cpu": 4000, "memory": 16_000, "pods": 28_000}
 
 
 def need(cpu, memory=100, more=(), **options):
-    return Need(Constraints(requests=(("pods", 1000), ("cpu", cpu), ("memory", memory), *more)), **options)
+    return Footprint(
+        Constraints(requests=(("pods", 1000), ("cpu", cpu), ("memory", memory), *more)), **options
+    )
 
 
 class Estate:
@@ -46,7 +48,7 @@ class Estate:
         return left
 
     def plan(self, sized=False):
-        target = Target("pool", self.headroom, frozenset(self.nodes), Selector(), sized=sized)
+        target = HeadroomRequest("pool", self.headroom, frozenset(self.nodes), Selector(), sized=sized)
         return plan(target, Layout(self.nodes, self.loads, tuple(self.held)))
 
     def settle(self):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from spotkeeper.advise.history import Offering
+from spotkeeper.advise.history import PricedOffering
 from spotkeeper.advise.mix import ZONES, Mix, extend
 from spotkeeper.advise.ranking import Wanted
 from spotkeeper.values import some
@@ -45,18 +45,18 @@ class Rating:
 
 
 @dataclass(frozen=True)
-class Advice:
+class SpotAdvice:
     region: str | None
     until: float
     days: float
-    offerings: list[Offering]
+    offerings: list[PricedOffering]
     unpriced: list[str]
     mix: Mix | None
     rating: Rating | None
     notes: list[str]
 
 
-def rate(group: RatedGroup, offerings: Sequence[Offering], wanted: Wanted) -> tuple[Rating, Mix | None]:
+def rate(group: RatedGroup, offerings: Sequence[PricedOffering], wanted: Wanted) -> tuple[Rating, Mix | None]:
     """The group as it is, and as it would be with what it should add."""
     own = [offering for offering in offerings if offering.spec.name in group.types and offering.price]
     pools = [offering for offering in own if offering.zone in group.zones]

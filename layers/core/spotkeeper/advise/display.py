@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-from spotkeeper.advise.advice import Advice, Rating
+from spotkeeper.advise.advice import Rating, SpotAdvice
 from spotkeeper.advise.documents import within_cutoff
 from spotkeeper.advise.mix import Mix
 from spotkeeper.advise.readers import BANDS
@@ -18,7 +18,7 @@ UNKNOWN = "?"
 HEADINGS = ("type", "zone", "vCPU", "GiB", "$/hour", "$/core-h", "discount", "moves", "trend", "interrupted")
 
 
-def show(advice: Advice, limit: int, cutoff: float) -> None:
+def show(advice: SpotAdvice, limit: int, cutoff: float) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not (console.is_terminal or "COLUMNS" in os.environ):
         console.width = 130
@@ -52,7 +52,7 @@ def _number(value: float | None, form: str) -> str:
     return UNKNOWN if value is None else format(value, form)
 
 
-def _offerings(advice: Advice, limit: int, cutoff: float, roomy: bool) -> Table:
+def _offerings(advice: SpotAdvice, limit: int, cutoff: float, roomy: bool) -> Table:
     """A narrow terminal loses the size and the hourly price, rather than the ends of names."""
     kept = [at for at, name in enumerate(HEADINGS) if roomy or name not in ("vCPU", "GiB", "$/hour")]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0) if roomy else 0)

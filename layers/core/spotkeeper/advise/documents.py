@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 import yaml
 
-from spotkeeper.advise.advice import Advice, Rating
-from spotkeeper.advise.history import Offering
+from spotkeeper.advise.advice import Rating, SpotAdvice
+from spotkeeper.advise.history import PricedOffering
 from spotkeeper.advise.mix import Mix
 from spotkeeper.advise.readers import BANDS
 from spotkeeper.advise.specs import Spec
@@ -21,7 +21,7 @@ TAG_VALUE_LENGTH = 256
 PLACEHOLDER = "my-group"
 
 
-def within_cutoff(offering: Offering, cutoff: float) -> bool | None:
+def within_cutoff(offering: PricedOffering, cutoff: float) -> bool | None:
     """The cutoff is in tenths of the on-demand price."""
     return None if offering.discount is None else round(10 * (1 - offering.discount), 9) <= cutoff
 
@@ -30,7 +30,7 @@ def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else round(value, digits)
 
 
-def _offering(offering: Offering, cutoff: float) -> Json:
+def _offering(offering: PricedOffering, cutoff: float) -> Json:
     spec = offering.spec
     return {
         "instance_type": spec.name,
@@ -75,7 +75,7 @@ def _rating(rating: Rating) -> Json:
     }
 
 
-def as_json(advice: Advice, limit: int, cutoff: float) -> str:
+def as_json(advice: SpotAdvice, limit: int, cutoff: float) -> str:
     document = {
         "region": advice.region,
         "until": datetime.fromtimestamp(advice.until, UTC).isoformat(timespec="seconds"),
@@ -90,9 +90,9 @@ def as_json(advice: Advice, limit: int, cutoff: float) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def as_csv(advice: Advice, limit: int, cutoff: float) -> str:
+def as_csv(advice: SpotAdvice, limit: int, cutoff: float) -> str:
     text = io.StringIO()
-    columns = [*_offering(Offering(Spec(""), ""), cutoff), "in_mix"]
+    columns = [*_offering(PricedOffering(Spec(""), ""), cutoff), "in_mix"]
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     mixed = set(advice.mix.pools if advice.mix else ())
@@ -110,13 +110,13 @@ def _inert(cell: object) -> object:
     return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
 
 
-def _needed(advice: Advice) -> Mix:
+def _needed(advice: SpotAdvice) -> Mix:
     if advice.mix is None:
         raise SpotkeeperError("there is no mix to write: no type has both a known price and a known size")
     return advice.mix
 
 
-def _types(advice: Advice) -> list[str]:
+def _types(advice: SpotAdvice) -> list[str]:
     """A group keeps all of its types, priced or not: this setting would otherwise take some away."""
     own = advice.rating.group.types if advice.rating else ()
     types = list(dict.fromkeys([*own, *_needed(advice).types]))
@@ -124,7 +124,7 @@ def _types(advice: Advice) -> list[str]:
     return types if len(",".join(types)) <= TAG_VALUE_LENGTH else []
 
 
-def as_tags(advice: Advice) -> str:
+def as_tags(advice: SpotAdvice) -> str:
     """What `aws autoscaling create-or-update-tags --tags` takes, or without a group, its Tags property."""
     values = {PREFIX + "instance-types": ",".join(_types(advice))}
     rating = advice.rating
@@ -133,7 +133,7 @@ def as_tags(advice: Advice) -> str:
     return json.dumps(tags, indent=2) + "\n"
 
 
-def as_spot_pool(advice: Advice) -> str:
+def as_spot_pool(advice: SpotAdvice) -> str:
     group = advice.rating.group.name if advice.rating else PLACEHOLDER
     # A group's name may hold characters that an object's may not.
     name = re.sub(r"[^a-z0-9]+", "-", group.lower()).strip("-")[:253].strip("-")
@@ -147,7 +147,7 @@ def as_spot_pool(advice: Advice) -> str:
     return hint + yaml.safe_dump(document, sort_keys=False)
 
 
-def narrowing_note(advice: Advice) -> list[str]:
+def narrowing_note(advice: SpotAdvice) -> list[str]:
     missing = advice.rating.add_types if advice.rating else _needed(advice).types
     note = "These settings only choose among a group's own types. Its mixed instances policy must list "
     return [note + ", ".join(missing) + "."] if missing else []

@@ -14,11 +14,11 @@ import polars as pl
 from rich.console import Console
 
 from spotkeeper.advise import archive, readers
-from spotkeeper.advise.advice import Advice, AdviceRequest, RatedGroup, rate
+from spotkeeper.advise.advice import AdviceRequest, RatedGroup, SpotAdvice, rate
 from spotkeeper.advise.history import summarise
 from spotkeeper.advise.mix import Mix, recommend
 from spotkeeper.advise.ranking import rank
-from spotkeeper.advise.sources import Source, load
+from spotkeeper.advise.sources import InputFile, load
 from spotkeeper.advise.specs import Spec, guessed
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.values import DAY, printable, some
@@ -32,7 +32,7 @@ NODES = 10
 STALE_DAYS = 30
 
 
-def advise(request: AdviceRequest) -> Advice:
+def advise(request: AdviceRequest) -> SpotAdvice:
     if request.prices and not request.group:
         return Inquiry(request, None).answer()
     # Imported here because boto3 takes longer to load than a small file takes to rank.
@@ -56,7 +56,7 @@ class Inquiry:
         self.on_demand_file = load(request.on_demand) if request.on_demand else None
         self.interruptions_file = load(request.interruptions) if request.interruptions else None
 
-    def answer(self) -> Advice:
+    def answer(self) -> SpotAdvice:
         request, live, wanted = self.request, self.live, self.request.wanted
         group = live.group(request.group, wanted.architecture) if live and request.group else None
         price_list = live.on_demand() if live and not self.on_demand_file else None
@@ -98,7 +98,7 @@ class Inquiry:
             rating = replace(rating, mix=self._scored(rating.mix, nodes))
         mix = self._scored(mix, nodes)
         notes = list(dict.fromkeys(map(printable, self.notes)))
-        return Advice(self.region, until, request.days, ranked, unpriced, mix, rating, notes)
+        return SpotAdvice(self.region, until, request.days, ranked, unpriced, mix, rating, notes)
 
     def _specs(self) -> dict[str, Spec]:
         if self.request.types:
@@ -164,7 +164,7 @@ class Inquiry:
         return region
 
     def _for_region(
-        self, source: Source | None, read: Callable[[Source, str | None], dict[str, T]]
+        self, source: InputFile | None, read: Callable[[InputFile, str | None], dict[str, T]]
     ) -> dict[str, T]:
         found = read(source, self.region) if source else {}
         if source and not found:

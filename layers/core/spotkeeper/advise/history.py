@@ -16,7 +16,7 @@ SPARK_SPAN = 0.1
 
 
 @dataclass(frozen=True)
-class Offering:
+class PricedOffering:
     """One type in one zone: what AWS calls a spot pool. None stands for unknown."""
 
     spec: Spec
@@ -64,7 +64,7 @@ def summarise(
     specs: Mapping[str, Spec],
     on_demand: Mapping[str, float],
     bands: Mapping[str, int],
-) -> list[Offering]:
+) -> list[PricedOffering]:
     """A price holds until the next record, so each weighs as much as the time for which it held.
 
     Volatility is the standard deviation over the mean: the same for a large type as for a small one.
@@ -105,6 +105,8 @@ def summarise(
     )
     rows = pools.drop("starts", "prices").iter_rows(named=True)
     return [
-        Offering(specs[row.pop("instance_type")], **row, steps=None if starts is None else (starts, prices))
+        PricedOffering(
+            specs[row.pop("instance_type")], **row, steps=None if starts is None else (starts, prices)
+        )
         for row, starts, prices in zip(rows, pools["starts"], pools["prices"], strict=True)
     ]

@@ -6,7 +6,7 @@ from functools import cached_property
 from math import ceil
 from statistics import fmean, median
 
-from spotkeeper.advise.history import Offering
+from spotkeeper.advise.history import PricedOffering
 from spotkeeper.advise.readers import BANDS
 from spotkeeper.advise.specs import Spec
 from spotkeeper.kube.model.objects import grouped
@@ -19,7 +19,7 @@ DEAREST = 1.5
 # Among mixes within this many points of the strongest, the cheapest wins.
 AS_STRONG = 10
 # A cap near the price causes interruptions of its own.
-HEADROOM = 1.25
+CAP_OVER_PEAK = 1.25
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Part:
 class Mix:
     """Priced pools, the best type's first."""
 
-    pools: tuple[Offering, ...]
+    pools: tuple[PricedOffering, ...]
     placement_score: int | None = None
 
     @cached_property
@@ -61,7 +61,7 @@ class Mix:
     def price_cap(self) -> float:
         """Above every price seen; and, where that allows, no more than the dearest type's on-demand price."""
         peak = max(pool.peak or 0 for pool in self.pools)
-        cap = peak * HEADROOM
+        cap = peak * CAP_OVER_PEAK
         if all(pool.on_demand for pool in self.pools):
             cap = min(cap, max(peak, *(pool.on_demand or 0 for pool in self.pools)))
         # EC2 refuses a cap of $0.001 or less.
@@ -113,21 +113,21 @@ def _counted(name: str, weight: int, count: int, full: int, unit: str = "") -> P
     return Part(name, weight, min(count / full, 1), f"{count}{unit}; {full} earn full marks")
 
 
-def _band(pool: Offering) -> int:
+def _band(pool: PricedOffering) -> int:
     return len(BANDS) - 1 if pool.band is None else pool.band
 
 
-def _burden(pools: Sequence[Offering]) -> float:
+def _burden(pools: Sequence[PricedOffering]) -> float:
     """A type's price, with a tenth more for each interruption band, and more as it moves."""
     return fmean((pool.price or 0) * (1 + _band(pool) / 10 + (pool.volatility or 0)) for pool in pools)
 
 
-def _by_type(offerings: Iterable[Offering]) -> dict[Spec, list[Offering]]:
+def _by_type(offerings: Iterable[PricedOffering]) -> dict[Spec, list[PricedOffering]]:
     pools = grouped((offering for offering in offerings if offering.price), lambda offering: offering.spec)
     return dict(sorted(pools.items(), key=lambda item: (_burden(item[1]), item[0].name)))
 
 
-def _grow(kept: Sequence[Spec], model: Spec, pools: dict[Spec, list[Offering]]) -> Mix:
+def _grow(kept: Sequence[Spec], model: Spec, pools: dict[Spec, list[PricedOffering]]) -> Mix:
     fitting = [spec for spec in pools if spec in kept or spec.can_replace(model)]
     most = DEAREST * median(_burden(pools[spec]) for spec in fitting[:3])
     added = [spec for spec in fitting if spec not in kept and _burden(pools[spec]) <= most]
@@ -135,7 +135,7 @@ def _grow(kept: Sequence[Spec], model: Spec, pools: dict[Spec, list[Offering]]) 
     return Mix(tuple(pool for spec in chosen for pool in pools[spec]))
 
 
-def recommend(offerings: Iterable[Offering]) -> Mix | None:
+def recommend(offerings: Iterable[PricedOffering]) -> Mix | None:
     """The cheapest of the strongest mixes. Special hardware is used only if nothing else is left."""
     sized = [offering for offering in offerings if offering.price_per_core_hour]
     pools = _by_type([offering for offering in sized if offering.spec.ordinary] or sized)
@@ -147,7 +147,7 @@ def recommend(offerings: Iterable[Offering]) -> Mix | None:
     return min(strong, key=lambda mix: (_burden(mix.pools) / (mix.smallest.vcpus or 1), mix.types))
 
 
-def extend(mix: Mix, offerings: Iterable[Offering]) -> Mix:
+def extend(mix: Mix, offerings: Iterable[PricedOffering]) -> Mix:
     """The mix with the best types that can stand in for its smallest."""
     model = mix.smallest
     others = [o for o in offerings if o.spec not in mix.specs and (o.spec.current or not model.current)]

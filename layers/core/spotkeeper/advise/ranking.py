@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Self
 
-from spotkeeper.advise.history import Offering
+from spotkeeper.advise.history import PricedOffering
 from spotkeeper.advise.specs import Spec
 
 
@@ -48,10 +48,10 @@ class Wanted:
         return not self.families or spec.name.startswith(self.families)
 
 
-def rank(offerings: Iterable[Offering]) -> list[Offering]:
+def rank(offerings: Iterable[PricedOffering]) -> list[PricedOffering]:
     """Cheapest core first, and the calmer of two equals. Whatever is unknown counts as the worst."""
 
-    def order(offering: Offering) -> tuple[float, float, float, float, str, str]:
+    def order(offering: PricedOffering) -> tuple[float, float, float, float, str, str]:
         return (
             round(offering.price_per_core_hour or inf, 12),
             offering.price or inf if offering.price_per_core_hour is None else 0,

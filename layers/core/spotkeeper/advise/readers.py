@@ -11,7 +11,7 @@ import polars as pl
 
 from spotkeeper.advise import archive, cells
 from spotkeeper.advise.cells import BadInput, Sheet
-from spotkeeper.advise.sources import Source, from_records
+from spotkeeper.advise.sources import InputFile, from_records
 from spotkeeper.advise.specs import ARCHITECTURES, Spec, described
 from spotkeeper.aws.prices import parse_on_demand_prices, parse_products
 from spotkeeper.values import Json
@@ -35,7 +35,7 @@ PRICE_REQUIRED = ("instance_type", "zone", "price", "time")
 BANDS = ("<5%", "5-10%", "10-15%", "15-20%", ">20%")
 
 
-def prices(source: Source) -> pl.DataFrame:
+def prices(source: InputFile) -> pl.DataFrame:
     if heading := archive.heading_for(source.text):
         source = source.under(heading)
     return _prices(source.sheet(PRICE_COLUMNS, PRICE_REQUIRED, "SpotPriceHistory"))
@@ -81,16 +81,16 @@ def _bands(sheet: Sheet) -> pl.Series:
     return ((3 - scores.set(scores < 1, None)) * 2).round().cast(pl.Int8)
 
 
-def _mentions(source: Source, key: str) -> bool:
+def _mentions(source: InputFile, key: str) -> bool:
     return source.is_json and re.search(rf'"{key}\\?"\s*:', source.text) is not None
 
 
-def _listed(source: Source, wrapper: str) -> Any:
+def _listed(source: InputFile, wrapper: str) -> Any:
     document = msgspec.json.decode(source.text)
     return document.get(wrapper, [document]) if isinstance(document, dict) else document
 
 
-def specs(source: Source) -> dict[str, Spec]:
+def specs(source: InputFile) -> dict[str, Spec]:
     with source.expecting("each type's vCPUs and memory"):
         if _mentions(source, "VCpuInfo"):
             found = [described(record) for record in _listed(source, "InstanceTypes")]
@@ -117,7 +117,7 @@ def _listed_spec(attributes: Mapping[str, str]) -> Spec:
     )
 
 
-def _row_specs(source: Source) -> list[Spec]:
+def _row_specs(source: InputFile) -> list[Spec]:
     columns = {
         "instance_type": TYPE,
         "vcpus": ("vcpus", "vcpu", "cpus", "cpu", "cores"),
@@ -137,7 +137,7 @@ def _row_specs(source: Source) -> list[Spec]:
     return [Spec(name, vcpus or None, memory or None, *rest) for name, vcpus, memory, *rest in rows]
 
 
-def on_demand(source: Source, region: str | None) -> dict[str, float]:
+def on_demand(source: InputFile, region: str | None) -> dict[str, float]:
     """Dollars an hour by type. Empty if the file is for another region."""
     if _mentions(source, "terms"):
         with source.expecting("the output of `aws pricing get-products`"):
@@ -166,7 +166,7 @@ def on_demand(source: Source, region: str | None) -> dict[str, float]:
     return dict(here.select("instance_type", "usd").iter_rows())
 
 
-def interruptions(source: Source, region: str | None) -> dict[str, int]:
+def interruptions(source: InputFile, region: str | None) -> dict[str, int]:
     """The index into BANDS by type. Empty if the file does not cover the region."""
     if _mentions(source, "spot_advisor"):
         with source.expecting("the Spot Instance Advisor's data"):
@@ -182,5 +182,5 @@ def interruptions(source: Source, region: str | None) -> dict[str, int]:
     return dict(found.group_by("type").max().iter_rows())
 
 
-def carries_specs(source: Source) -> bool:
+def carries_specs(source: InputFile) -> bool:
     return _mentions(source, "spot_advisor") or _mentions(source, "terms")

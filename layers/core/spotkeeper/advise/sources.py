@@ -31,7 +31,7 @@ Sift = Callable[[Iterable[bytes]], Iterable[bytes]]
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     name: str
     text: str
     first_line: int = 1
@@ -51,7 +51,7 @@ class Source:
             cause = f"no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
             raise BadInput(self.name, f"expected {what}: {cause}") from error
 
-    def under(self, heading: str) -> "Source":
+    def under(self, heading: str) -> "InputFile":
         """For a file that is published without one."""
         return replace(self, text=f"{heading}\n{self.text}", first_line=0)
 
@@ -156,7 +156,7 @@ def _match(name: str, headings: list[str], columns: Columns, required: Sequence[
     return {column: heading for column, [heading] in found.items()}
 
 
-def load(place: str | Path, max_bytes: int = MAX_BYTES, sift: Sift = iter) -> Source:
+def load(place: str | Path, max_bytes: int = MAX_BYTES, sift: Sift = iter) -> InputFile:
     """A file or, given as text that starts with http, a URL. Either may be compressed."""
     name, data, fits = str(place), bytearray(), True
     try:
@@ -177,7 +177,7 @@ def load(place: str | Path, max_bytes: int = MAX_BYTES, sift: Sift = iter) -> So
     text = data.decode(json.detect_encoding(data), errors="replace")
     if not text or text.isspace():
         raise BadInput(name, "it is empty")
-    return Source(name, text)
+    return InputFile(name, text)
 
 
 def _open(place: str | Path) -> io.IOBase:

@@ -1,4 +1,4 @@
-"""Assessing a cluster: read it, ask EC2 where that is possible, and play each loss."""
+"""Assessing a cluster: read it, ask EC2 where that is possible, and simulate each loss."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from spotkeeper.assess.api import cluster, machines, workers
 from spotkeeper.assess.model.report import Assessment
-from spotkeeper.assess.model.snapshot import Machine, Snapshot
+from spotkeeper.assess.model.snapshot import MachineFacts, Snapshot
 from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy import assessment
 from spotkeeper.errors import SpotkeeperError
@@ -42,13 +42,13 @@ def assess(
     known, trouble = _ask_ec2(snapshot, log_in)
     for name, node in snapshot.nodes.items():
         if own := (settings or {}).get(node.instance_id):
-            known[name] = replace(known.get(name, Machine()), grace_seconds=own.grace_seconds)
+            known[name] = replace(known.get(name, MachineFacts()), grace_seconds=own.grace_seconds)
     side_by_side = workers.side_by_side if may_fork and len(snapshot.pods) > MANY_PODS else None
     report = assessment.assess(replace(snapshot, machines=known), terms, side_by_side)
     return replace(report, notes=(*report.notes, *trouble))
 
 
-def _ask_ec2(snapshot: Snapshot, log_in: LogIn | None) -> tuple[dict[str, Machine], list[str]]:
+def _ask_ec2(snapshot: Snapshot, log_in: LogIn | None) -> tuple[dict[str, MachineFacts], list[str]]:
     known, what = dict(snapshot.machines), "markets, launch times or prices"
     try:
         if log_in and (region := machines.region_of(snapshot)) and (aws := log_in(region)):

@@ -8,7 +8,7 @@ from spotkeeper.drain.api.pods import PODS
 from spotkeeper.drain.model.occupancy import is_placeholder
 from spotkeeper.drain.policy.verdicts import reason_to_leave
 from spotkeeper.headroom import manifest, model
-from spotkeeper.headroom.model import Layout, Load, Need, Placeholder, Plan
+from spotkeeper.headroom.model import Footprint, HeadroomPlan, Layout, Load, Placeholder
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import Node
@@ -42,7 +42,7 @@ def read_nodes(api: Api, markets: Mapping[str, Market]) -> dict[str, Node]:
 def read_layout(api: Api, nodes: Mapping[str, Node], zonal: Collection[str]) -> Layout:
     """Pods are only counted, so that a large cluster takes little memory. `zonal` nodes have such volumes."""
     loads: dict[str, Load] = defaultdict(Load)
-    placeholders, known = [], dict[Need, Need]()
+    placeholders, known = [], dict[Footprint, Footprint]()
     for raw in api.items(PODS, fieldSelector=BOUND):
         if not (pod := Pod.parse(raw)).live:
             continue
@@ -51,7 +51,7 @@ def read_layout(api: Api, nodes: Mapping[str, Node], zonal: Collection[str]) -> 
         elif reason_to_leave(pod):
             loads[pod.node].overhead.update(dict(pod.constraints.requests))
         elif not is_placeholder(pod):
-            need = Need.of(pod, zonal=bool(pod.claims) and pod.node in zonal)
+            need = Footprint.of(pod, zonal=bool(pod.claims) and pod.node in zonal)
             loads[pod.node].needs[known.setdefault(need, need)] += 1
     return Layout(nodes, dict(loads), tuple(placeholders))
 
@@ -63,7 +63,7 @@ def _placeholder(pod: Pod, pool: str) -> Placeholder:
     return Placeholder(pod.name, pod.labels[manifest.SHAPE_LABEL], pool, pod.node, amounts)
 
 
-def apply(api: Api, plan: Plan, present: Collection[Json], nodes: Mapping[str, Node]) -> bool:
+def apply(api: Api, plan: HeadroomPlan, present: Collection[Json], nodes: Mapping[str, Node]) -> bool:
     """`present` are the pool's Deployments. Gives whether anything was changed."""
     new = {manifest.name_of(shape): shape for shape in plan.added}
     wanted = Counter(each.deployment for each in plan.kept)
@@ -93,4 +93,4 @@ def apply(api: Api, plan: Plan, present: Collection[Json], nodes: Mapping[str, N
 
 def remove(api: Api, chosen: Callable[[str], bool]) -> None:
     """All placeholders of the `chosen` pools."""
-    apply(api, Plan(), [each for each in deployments(api) if chosen(pool_of(each))], {})
+    apply(api, HeadroomPlan(), [each for each in deployments(api) if chosen(pool_of(each))], {})

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from hashlib import sha256
 from itertools import product
 
-from spotkeeper.headroom.model import ONE_POD, PODS, Shape
+from spotkeeper.headroom.model import ONE_POD, PODS, PlaceholderSpec
 from spotkeeper.kube.model.markets import KARPENTER_MARKET
 from spotkeeper.kube.model.scheduling import HOSTNAME, NODE_NAME, PREFERRED, REQUIRED
 from spotkeeper.kube.model.selectors import Requirement, Selector
@@ -26,12 +26,12 @@ _RESTRICTED = {
 }
 
 
-def name_of(shape: Shape) -> str:
+def name_of(shape: PlaceholderSpec) -> str:
     """Its template never changes, so no placeholder is ever rolled."""
     return "room-" + sha256(json.dumps(asdict(shape)).encode()).hexdigest()[:12]
 
 
-def deployment(shape: Shape, replicas: int) -> Json:
+def deployment(shape: PlaceholderSpec, replicas: int) -> Json:
     name, amounts = name_of(shape), dict(shape.requests)
     labels = {"app.kubernetes.io/name": HEADROOM, SHAPE_LABEL: name}
     annotations = {POOL_ANNOTATION: shape.pool, PODS_ANNOTATION: str(amounts.pop(PODS) // ONE_POD)}
@@ -65,7 +65,7 @@ def deployment(shape: Shape, replicas: int) -> Json:
     }
 
 
-def _affinity(shape: Shape) -> Json:
+def _affinity(shape: PlaceholderSpec) -> Json:
     """cluster-autoscaler takes one node for its whole group, and might never grow it for a strict rule."""
     away, terms, nodes = _ways_around(shape.away), list(shape.terms), Json()
     if shape.strict and away:

@@ -32,7 +32,7 @@ def spot_offering(node: Node) -> Offering | None:
 
 
 @dataclass(frozen=True)
-class Need:
+class Footprint:
     """The room that a pod's successor needs. Equal for the replicas of a workload."""
 
     constraints: Constraints
@@ -60,7 +60,7 @@ class Need:
 
 @dataclass(frozen=True, slots=True)
 class Placeholder:
-    """One that holds room on a node."""
+    """A placeholder pod that has a node."""
 
     pod: str
     deployment: str
@@ -73,7 +73,7 @@ class Placeholder:
 class Load:
     """What runs on one node, placeholders aside."""
 
-    needs: Counter[Need] = field(default_factory=Counter)
+    needs: Counter[Footprint] = field(default_factory=Counter)
     overhead: Counter[str] = field(default_factory=Counter)  # of the pods that every node has
 
 
@@ -95,7 +95,7 @@ class Layout:
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class HeadroomRequest:
     """A pool that has asked for headroom."""
 
     pool: str
@@ -107,23 +107,23 @@ class Target:
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class PlaceholderSpec:
     """Placeholders of one shape are one Deployment."""
 
     pool: str
     requests: Requests
     terms: tuple[NodeTerms, ...]  # where it must go
     tolerated: tuple[Taint, ...] = ()
-    away: Offering | None = None  # what it insures
+    away: Offering | None = None  # the type and zone against whose loss it holds room
     strict: bool = False  # it must lie away from that, and does not merely prefer to
-    apart: bool = False  # from others of its kind
+    apart: bool = False  # no two such placeholders may share a node
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class HeadroomPlan:
     kept: tuple[Placeholder, ...] = ()
     dropped: tuple[Placeholder, ...] = ()
-    added: Mapping[Shape, int] = field(default_factory=dict)  # those that have no node yet
+    added: Mapping[PlaceholderSpec, int] = field(default_factory=dict)  # those that have no node yet
     held: float = 0  # in nodes, as is the next
     wanted: float = 0
     uninsured: int = 0  # of the worst offering's pods, those that would have no room even so

@@ -25,7 +25,7 @@ class Entry(Value):
 
 
 class Usage(Value):
-    """A pool's, over some time. Money is in US dollars."""
+    """What a pool ran and cost over some time. Money is in US dollars."""
 
     hours: float = 0
     dry_run_hours: float = 0
@@ -54,7 +54,7 @@ class Sample(Value):
 
 
 class Day(Value):
-    """Or the part of one that was asked for."""
+    """One day of history, or the part of it that lies in a report's period."""
 
     number: int
     hours: float = 0  # that samples cover

@@ -7,7 +7,7 @@ from functools import partial
 from spotkeeper.capacity.model.groups import other_nodes
 from spotkeeper.capacity.model.pool import Listing, Pool
 from spotkeeper.headroom import api as headroom
-from spotkeeper.headroom.model import Plan, Target
+from spotkeeper.headroom.model import HeadroomPlan, HeadroomRequest
 from spotkeeper.headroom.policy import sizing, targets
 from spotkeeper.kube.client import ClusterError
 from spotkeeper.kube.model.objects import grouped
@@ -36,7 +36,7 @@ def let_go(pool: Pool, seen: Survey | None) -> bool:
     return bool(seen) or not pool.group.members
 
 
-def _keep(cluster: str, read: Sequence[Listing], seen: Survey, whole: bool) -> dict[str, Plan]:
+def _keep(cluster: str, read: Sequence[Listing], seen: Survey, whole: bool) -> dict[str, HeadroomPlan]:
     """A pool whose settings cannot be trusted, or that is a dry run, keeps the placeholders that it has."""
     pools = [each for each in read if isinstance(each, Pool)]
     live = [pool for pool in pools if not (pool.problems or pool.settings.dry_run)]
@@ -54,7 +54,7 @@ def _keep(cluster: str, read: Sequence[Listing], seen: Survey, whole: bool) -> d
         layout = headroom.read_layout(seen.api, nodes, seen.zonal)
         wanted = [*map(partial(_target, pools, nodes), asking), *_karpenters(node_pools, nodes)]
         plans = {each.pool: sizing.plan(each, layout) for each in wanted}
-    for pool, plan in (dict.fromkeys(present.keys() - frozen, Plan()) | plans).items():
+    for pool, plan in (dict.fromkeys(present.keys() - frozen, HeadroomPlan()) | plans).items():
         try:
             if headroom.apply(seen.api, plan, present.get(pool, ()), nodes) or plan.short or plan.uninsured:
                 log.info("headroom", cluster=cluster, pool=pool, reason=str(plan))
@@ -66,7 +66,7 @@ def _keep(cluster: str, read: Sequence[Listing], seen: Survey, whole: bool) -> d
     return plans
 
 
-def _report_node_pools(seen: Survey, plans: Mapping[str, Plan], whole: bool) -> None:
+def _report_node_pools(seen: Survey, plans: Mapping[str, HeadroomPlan], whole: bool) -> None:
     taken: dict[str, str] = {}
     for spotpool in filter(spotpools.node_pool_of, seen.spotpools):
         node_pool, name = spotpools.node_pool_of(spotpool), spotpool["metadata"]["name"]
@@ -91,11 +91,11 @@ def _node_pools(seen: Survey) -> dict[str, Settings]:
     return {name: read_settings(name, {}, each["spec"])[0] for name, each in named.items() if name}
 
 
-def _karpenters(node_pools: Mapping[str, Settings], nodes: Mapping[str, Node]) -> Iterator[Target]:
+def _karpenters(node_pools: Mapping[str, Settings], nodes: Mapping[str, Node]) -> Iterator[HeadroomRequest]:
     return (targets.of_node_pool(name, each.headroom, nodes.values()) for name, each in node_pools.items())
 
 
-def _target(pools: Sequence[Pool], nodes: Mapping[str, Node], pool: Pool) -> Target:
+def _target(pools: Sequence[Pool], nodes: Mapping[str, Node], pool: Pool) -> HeadroomRequest:
     parts = [pool, *(each for each in pools if each.group.is_named(pool.settings.stand_in))]
     ids = {id for part in parts for id in (*part.members, *part.state.replacements, *part.departures)}
     members = [node for node in nodes.values() if node.instance_id in ids]

@@ -76,7 +76,7 @@ def admit(
         where = {"cluster": cluster, "namespace": namespace, "owner": owner.name if owner else None}
         log.warning("pod_not_placed", extra={**where, "reason": str(error)})
         # Warnings reach the cluster's users, who have no need of our account's details.
-        vague = "spotkeeper could not choose a side; see its log"
+        vague = "spotkeeper could not choose a market; see its log"
         return allow(request, warning=str(error) if isinstance(error, BadShare) else vague)
 
 

@@ -31,8 +31,8 @@ def join_round(table: Table, workload: str, now: float, round_: Round) -> tuple[
 def open_round(table: Table, workload: str, now: float, round_: Round, counts: Counts) -> bool:
     """Take the first turn. False if another pod was first, in which case our counts may include it."""
     is_open, values = _is_open(round_, now)
-    census = json.dumps([counts.spot, counts.on_demand, *counts.ranks])
-    fields = {**_identity(round_), "census": census, "filled": counts.total + 1, "touched": now}
+    counted = json.dumps([counts.spot, counts.on_demand, *counts.ranks])
+    fields = {**_identity(round_), "census": counted, "filled": counts.total + 1, "touched": now}
     return _put(table, workload, now, {"sk": "round", **fields}, f"NOT ({is_open})", **values)
 
 

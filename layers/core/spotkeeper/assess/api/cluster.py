@@ -8,7 +8,7 @@ from itertools import chain
 
 from spotkeeper.assess.api import pods
 from spotkeeper.assess.api.lists import Lists, resource
-from spotkeeper.assess.model.snapshot import Machine, Name, Snapshot
+from spotkeeper.assess.model.snapshot import MachineFacts, Name, Snapshot
 from spotkeeper.drain.api.balancers import BINDING_VERSIONS
 from spotkeeper.drain.api.cache import APPS, CORE, NETWORKING, POLICY, parse_reach, parse_security_level
 from spotkeeper.drain.api.networks import PLUGIN_POLICIES
@@ -93,14 +93,14 @@ def _named(names: Mapping[str, Iterable[str]]) -> Iterable[Name]:
     return ((namespace, name) for namespace, own in names.items() for name in own)
 
 
-def _read_nodes(lists: Lists) -> tuple[Mapping[str, Node], dict[str, float], dict[str, Machine]]:
+def _read_nodes(lists: Lists) -> tuple[Mapping[str, Node], dict[str, float], dict[str, MachineFacts]]:
     def parse(raw: Json) -> tuple[Node, float | None]:
         ready_at = moment(condition(raw, "Ready").get("lastTransitionTime")) if nodes.is_ready(raw) else None
         return Node.parse(raw), ready_at
 
-    def launch(claim: Json) -> tuple[str, Machine]:
+    def launch(claim: Json) -> tuple[str, MachineFacts]:
         launched_at = moment(claim["metadata"]["creationTimestamp"])
-        return claim.get("status", {}).get("nodeName", ""), Machine(launched_at=launched_at)
+        return claim.get("status", {}).get("nodeName", ""), MachineFacts(launched_at=launched_at)
 
     found = lists.of_cluster(CORE, "nodes", parse)
     return (

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from spotkeeper.assess.model.snapshot import Machine, Snapshot
+from spotkeeper.assess.model.snapshot import MachineFacts, Snapshot
 from spotkeeper.values import Market, Offering
 
 if TYPE_CHECKING:  # most assessments do without botocore
@@ -22,17 +22,19 @@ def region_of(snapshot: Snapshot) -> str | None:
     )
 
 
-def read(aws: Aws, snapshot: Snapshot) -> dict[str, Machine]:
+def read(aws: Aws, snapshot: Snapshot) -> dict[str, MachineFacts]:
     from spotkeeper.capacity.providers.instances import read_instances
 
     names = {node.instance_id: name for name, node in snapshot.nodes.items() if node.instance_id}
     return {
-        names[id]: Machine(each.market, each.launched_at, offering=Offering(each.instance_type, each.zone))
+        names[id]: MachineFacts(
+            each.market, each.launched_at, offering=Offering(each.instance_type, each.zone)
+        )
         for id, each in read_instances(aws, names).items()
     }
 
 
-def priced(aws: Aws, machines: Mapping[str, Machine]) -> dict[str, Machine]:
+def priced(aws: Aws, machines: Mapping[str, MachineFacts]) -> dict[str, MachineFacts]:
     from spotkeeper.aws.prices import spot_prices
 
     on_spot = (each.offering for each in machines.values() if each.market is Market.SPOT)

@@ -14,8 +14,8 @@ UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 @dataclass
-class Listing:
-    """Its fields are a snapshot's."""
+class ListedPods:
+    """`Snapshot` describes these fields."""
 
     pods: list[Pod] = field(default_factory=list)
     restarted: set[str] = field(default_factory=set)
@@ -36,8 +36,8 @@ class Listing:
         return pod
 
 
-def read(lists: Lists) -> Listing:
-    listing = Listing()
+def read(lists: Lists) -> ListedPods:
+    listing = ListedPods()
     found = lists.by_namespace(CORE, "pods", listing.parse, fieldSelector=UNFINISHED)
     if lists.confined.get("pods") == frozenset():
         raise SpotkeeperError(

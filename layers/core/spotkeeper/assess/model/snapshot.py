@@ -17,7 +17,7 @@ _EMPTY = Namespace()
 
 
 @dataclass(frozen=True, slots=True)
-class Machine:
+class MachineFacts:
     """What is known of a node from outside its Node."""
 
     market: Market | None = None
@@ -35,8 +35,8 @@ class Snapshot:
     nodes: Mapping[str, Node]  # the newest first
     pods: Sequence[Pod]
     ready_at: Mapping[str, float] = field(default_factory=dict)  # by node
-    machines: Mapping[str, Machine] = field(default_factory=dict)  # by node
-    restarted: Set[str] = frozenset()  # pods, by UID
+    machines: Mapping[str, MachineFacts] = field(default_factory=dict)  # by node
+    restarted: Set[str] = frozenset()  # the pods, by UID, of which a container has restarted
     with_devices: Set[str] = frozenset()  # those with a resource claim
     unplaceable: frozenset[str] = frozenset()  # those whose topology rules need Nodes that were not read
     # Since when a pod's last container has run, by UID, where its conditions may not tell its start.

@@ -1,4 +1,4 @@
-"""Sharing the room of the nodes that stay among the pods of one scene, first come, first fit."""
+"""Sharing the room of the nodes that stay among the pods of one scenario, first come, first fit."""
 
 from collections import Counter
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
@@ -8,9 +8,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from spotkeeper.assess.model.snapshot import Snapshot
-from spotkeeper.assess.policy.outsiders import Bounds, bounds_of
-from spotkeeper.assess.policy.profiles import Group, Profile, constraints_of
-from spotkeeper.assess.policy.scenes import Scene, replacement_of
+from spotkeeper.assess.policy.affinities import Bounds, bounds_of
+from spotkeeper.assess.policy.profiles import Profile, WorkloadGroup, constraints_of
+from spotkeeper.assess.policy.scenarios import Scenario, replacement_of
 from spotkeeper.drain.model.occupancy import Occupancy
 from spotkeeper.drain.model.requests import ReplacementStatus
 from spotkeeper.drain.policy.grace import DEFAULT_GRACE
@@ -23,17 +23,17 @@ from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints, Node
 
 
 class Demand(NamedTuple):
-    """One pod's, wherever it is lost."""
+    """What one pod's successor needs, which is the same in every scenario."""
 
     pod: Pod
     profile: Profile
-    group: Group
+    group: WorkloadGroup
     constraints: Constraints
     fit: "Fitting"
 
 
 @dataclass(slots=True)
-class Share:
+class Assignment:
     """What one pod of a doomed node gets."""
 
     demand: Demand
@@ -70,9 +70,9 @@ class Fitting:
 
 
 class Supply:
-    """The cluster's room before anything is lost. All scenes share it."""
+    """The cluster's room before anything is lost. All scenarios share it."""
 
-    def __init__(self, snapshot: Snapshot, groups: Sequence[Group]) -> None:
+    def __init__(self, snapshot: Snapshot, groups: Sequence[WorkloadGroup]) -> None:
         self.snapshot, self._groups = snapshot, groups
         self._pods = grouped(snapshot.pods, lambda pod: pod.node)
         self._occupancies: dict[str, Occupancy] = {}
@@ -143,36 +143,40 @@ class Supply:
 
 
 class Allotment:
-    def __init__(self, scene: Scene, supply: Supply) -> None:
-        self.scene, self.supply = scene, supply
+    def __init__(self, scenario: Scenario, supply: Supply) -> None:
+        self.scenario, self.supply = scenario, supply
         self._spaces: dict[str, Space] = {}
         self._cursors: Counter[Fitting] = Counter()
         self._full: dict[int, list[Fitting]] = {}
         self._shunned: dict[Profile, set[tuple[str, str | None]]] = {}
         self.contested: set[str] = set()  # nodes whose room is left to chance
-        demands = [each for name in scene.nodes for each in supply.demands.get(name, ())]
-        quotas, shares = Allowance(), []
+        demands = [each for name in scenario.nodes for each in supply.demands.get(name, ())]
+        quotas, assignments = Allowance(), []
         for demand in _in_turn(demands):
-            shares.append(share := Share(demand, self._place(demand), stranded=supply.strands(demand)))
+            assignments.append(
+                assignment := Assignment(demand, self._place(demand), stranded=supply.strands(demand))
+            )
             if (namespace := supply.snapshot.namespace(demand.pod.namespace)).quotas:
-                share.over_quota = quotas.lacking(demand.pod, namespace) is not None
-                quotas.spend(demand.pod, namespace, not share.over_quota)
-        if scene.replacement is ReplacementStatus.NONE:
-            self._leave_to_chance(shares)
-        self.shares = grouped(shares, lambda each: each.demand.group)
+                assignment.over_quota = quotas.lacking(demand.pod, namespace) is not None
+                quotas.spend(demand.pod, namespace, not assignment.over_quota)
+        if scenario.replacement is ReplacementStatus.NONE:
+            self._leave_to_chance(assignments)
+        self.assignments = grouped(assignments, lambda each: each.demand.group)
 
     def space(self, node: Node) -> Space:
-        """What is left once every pod has had its share."""
+        """What is left once every pod has had its assignment."""
         return self._spaces.get(node.name) or self.supply.spaces[node.name]
 
     def is_shunned(self, node: Node, demand: Demand) -> bool:
-        """Whether a replica that the pod must keep away from is there. A play applies all rules exactly."""
+        """Whether a replica that the pod must avoid is there. The simulation applies the other rules."""
         rules = [
             rule for rule in demand.constraints.anti_affinity if rule.selector.matches(demand.pod.labels)
         ]
         if rules and demand.profile not in self._shunned:
             nodes = self.supply.snapshot.nodes
-            staying = (nodes.get(pod.node) for pod in demand.profile.pods if pod.node not in self.scene.nodes)
+            staying = (
+                nodes.get(pod.node) for pod in demand.profile.pods if pod.node not in self.scenario.nodes
+            )
             self._shunned[demand.profile] = {
                 (rule.topology_key, each.labels.get(rule.topology_key))
                 for each in filter(None, staying)
@@ -186,10 +190,10 @@ class Allotment:
         if demand.profile.irreplaceable or any(map(fit.needs_all_of, self._full.get(fit.family, ()))):
             return None
         chosen, roomy = None, False
-        home = self.scene.nodes[pod.node].labels
+        home = self.scenario.nodes[pod.node].labels
         zones = [rule.topology_key for rule in constraints.spreads if rule.topology_key != HOSTNAME]
         for index, node in fit.nodes(self._cursors[fit]):
-            if node.name in self.scene.nodes or not self.space(node).holds(constraints, fit.yields):
+            if node.name in self.scenario.nodes or not self.space(node).holds(constraints, fit.yields):
                 if not roomy:  # room only shrinks, so the node is not tried again
                     self._cursors[fit] = index + 1
                 continue
@@ -225,34 +229,36 @@ class Allotment:
             keys = (rule.topology_key for rule in demand.constraints.anti_affinity)
             self._shunned[demand.profile] |= {(key, node.labels.get(key)) for key in keys}
 
-    def _leave_to_chance(self, shares: Sequence[Share]) -> None:
+    def _leave_to_chance(self, assignments: Sequence[Assignment]) -> None:
         """Successors that are created at once race for room, so none can count on what another needs."""
         wanting = {fit for fits in self._full.values() for fit in fits}
-        for name in {share.node.name for share in shares if share.node} if wanting else ():
+        for name in (
+            {assignment.node.name for assignment in assignments if assignment.node} if wanting else ()
+        ):
             node, space = self.supply.snapshot.nodes[name], self.supply.spaces[name]
             if any(
                 space.holds(fit.constraints, fit.yields) and fit.constraints.admits(node) for fit in wanting
             ):
                 self.contested.add(name)
-        racing = (each for each in shares if each.node and each.node.name in self.contested)
+        racing = (each for each in assignments if each.node and each.node.name in self.contested)
         for own in grouped(racing, lambda each: (each.node and each.node.name, each.demand.group)).values():
-            for share in own[self._assured(own, shares) :]:
-                share.node, share.by_chance = None, share.node
+            for assignment in own[self._assured(own, assignments) :]:
+                assignment.node, assignment.by_chance = None, assignment.node
 
-    def _assured(self, own: Sequence[Share], shares: Sequence[Share]) -> int:
-        """How many of one group's shares of a node would fit there though every other pod came first."""
+    def _assured(self, own: Sequence[Assignment], assignments: Sequence[Assignment]) -> int:
+        """How many of one group's assignments of a node would fit there though every other pod came first."""
         node, first = own[0].node, own[0].demand
         assert node
         space = self.supply.new_space(node)
-        for rival in (each.demand for each in shares if each.demand.group is not first.group):
+        for rival in (each.demand for each in assignments if each.demand.group is not first.group):
             if rival.constraints.admits(node) and not rival.profile.irreplaceable:
                 space.fill(rival.pod)
                 if not space.holds(first.constraints, first.fit.yields):
                     return 0
-        for count, share in enumerate(own):
-            if not space.holds(share.demand.constraints, share.demand.fit.yields):
+        for count, assignment in enumerate(own):
+            if not space.holds(assignment.demand.constraints, assignment.demand.fit.yields):
                 return count
-            space.fill(share.demand.pod)
+            space.fill(assignment.demand.pod)
         return len(own)
 
 

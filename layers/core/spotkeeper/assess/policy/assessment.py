@@ -12,16 +12,16 @@ from spotkeeper.assess.model.report import (
     Verdict,
     WorkloadReport,
 )
-from spotkeeper.assess.model.snapshot import Machine, Snapshot
+from spotkeeper.assess.model.snapshot import MachineFacts, Snapshot
 from spotkeeper.assess.model.terms import AssessmentTerms, Scope
-from spotkeeper.assess.policy import rights, scenes, timings
+from spotkeeper.assess.policy import rights, scenarios, timings
 from spotkeeper.assess.policy.allotment import Supply
 from spotkeeper.assess.policy.explanations import HEADROOM
 from spotkeeper.assess.policy.forecasts import Forecaster, in_unseen_zones
 from spotkeeper.assess.policy.hazards import ARCHITECTURE, Hazards
 from spotkeeper.assess.policy.profiles import Profile, groups_of, profiles_of
-from spotkeeper.assess.policy.scenes import Scene
-from spotkeeper.assess.policy.sharing import Plays, SideBySide
+from spotkeeper.assess.policy.reuse import SideBySide, Simulations
+from spotkeeper.assess.policy.scenarios import Scenario
 from spotkeeper.drain.model.occupancy import is_placeholder
 from spotkeeper.drain.model.requests import ReplacementStatus
 from spotkeeper.drain.policy import accounts
@@ -34,17 +34,17 @@ _PROMPTLY_REPLACED = ("Deployment", "Rollout", "ReplicaSet", "Job", "Pod")
 
 
 def assess(snapshot: Snapshot, terms: AssessmentTerms, side_by_side: SideBySide | None = None) -> Assessment:
-    snapshot = scenes.with_supposed_nodes(snapshot)
+    snapshot = scenarios.with_supposed_nodes(snapshot)
     profiles = profiles_of(snapshot, terms)
     _check_names(profiles, snapshot, terms)
-    groups, losses = groups_of(profiles, snapshot), scenes.scenes_of(snapshot, terms)
+    groups, losses = groups_of(profiles, snapshot), scenarios.scenarios_of(snapshot, terms)
     supply = Supply(snapshot, groups)
     hazards = Hazards(supply)
-    forecaster = Forecaster(supply, groups, Plays(terms, side_by_side), hazards)
+    forecaster = Forecaster(supply, groups, Simulations(terms, side_by_side), hazards)
     forecasts = {scope: forecaster.forecasts(own, scope) for scope, own in losses.items()}
     if terms.node is None and Scope.ZONE not in forecasts:
         forecasts[Scope.ZONE] = {each: in_unseen_zones(own) for each, own in forecasts[Scope.NODE].items()}
-    boots = {scene.name: scene.boot for own in losses.values() for scene in own}
+    boots = {scenario.name: scenario.boot for own in losses.values() for scenario in own}
 
     def report(profile: Profile) -> WorkloadReport:
         own = {scope: each[profile] for scope, each in forecasts.items()}
@@ -54,7 +54,7 @@ def assess(snapshot: Snapshot, terms: AssessmentTerms, side_by_side: SideBySide 
         return _report(profile, forecast, own, tuple(guesses))
 
     workloads = sorted(
-        (report(each) for each in profiles if not terms.namespaces or each.key[0] in terms.namespaces),
+        (report(each) for each in profiles if not terms.namespaces or each.namespace in terms.namespaces),
         key=lambda each: (each.forecast(terms.scope).severity, (each.zone or each.node).severity, str(each)),
     )
     usual = timings.boot_of(snapshot.nodes.values(), snapshot, terms.boot)
@@ -112,8 +112,8 @@ def _report(
     profile: Profile, forecast: Forecast, forecasts: Mapping[Scope, Forecast], guesses: tuple[str, ...]
 ) -> WorkloadReport:
     return WorkloadReport(
-        namespace=profile.key[0],
-        name=profile.key[2],
+        namespace=profile.namespace,
+        name=profile.name,
         kind=profile.kind,
         verdict=forecast.verdict,
         seconds=forecast.seconds,
@@ -128,21 +128,21 @@ def _report(
 
 
 def _recommendations(
-    workloads: Sequence[WorkloadReport], losses: Mapping[Scope, Sequence[Scene]], snapshot: Snapshot
+    workloads: Sequence[WorkloadReport], losses: Mapping[Scope, Sequence[Scenario]], snapshot: Snapshot
 ) -> Iterator[Recommendation]:
     for scope, own in losses.items():
         if not (
             helped := [each.forecast(scope) for each in workloads if each.forecast(scope).needs_headroom]
         ):
             continue
-        prices = {scene: _price(scene, snapshot) for scene in own}
-        largest = max(own, key=lambda scene: (len(scene.nodes), prices[scene] or 0))
+        prices = {scenario: _price(scenario, snapshot) for scenario in own}
+        largest = max(own, key=lambda scenario: (len(scenario.nodes), prices[scenario] or 0))
         nodes, price = len(largest.nodes), prices[largest]
         yield Recommendation(
             setting=HEADROOM[scope], scope=scope, workloads=len(helped), nodes=nodes, dollars_per_hour=price
         )
         # It is a pool's setting, and Karpenter's nodes are in no pool.
-        bought = {scene.name for scene in own if scene.replacement is ReplacementStatus.COMING}
+        bought = {scenario.name for scenario in own if scenario.replacement is ReplacementStatus.COMING}
         if scope is Scope.NODE and (moved := sum(each.lost in bought for each in helped)):
             yield Recommendation(
                 setting=ON_REBALANCE,
@@ -154,17 +154,17 @@ def _recommendations(
             )
 
 
-def _price(scene: Scene, snapshot: Snapshot) -> float | None:
-    prices = [snapshot.machines.get(name, Machine()).price for name in scene.nodes]
+def _price(scenario: Scenario, snapshot: Snapshot) -> float | None:
+    prices = [snapshot.machines.get(name, MachineFacts()).price for name in scenario.nodes]
     return None if None in prices else round(sum(filter(None, prices)), 4)
 
 
 def _notes(snapshot: Snapshot, terms: AssessmentTerms) -> Iterator[str]:
-    markets = [scenes.market_of(node, snapshot) for node in snapshot.nodes.values()]
+    markets = [scenarios.market_of(node, snapshot) for node in snapshot.nodes.values()]
     if terms.node is None and not terms.all_spot:
         if unknown := markets.count(None):
             yield f"nothing tells the market of {count(unknown, 'node')}, so each counts as spot"
-        elif markets and not scenes.spot_nodes(snapshot, terms):
+        elif markets and not scenarios.spot_nodes(snapshot, terms):
             yield "no node is spot; --all-spot shows what would happen if all were"
     if held := [pod for pod in snapshot.pods if pod.namespace == names.HEADROOM and pod.live]:
         pending = sum(not pod.node for pod in held)

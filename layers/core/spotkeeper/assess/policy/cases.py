@@ -1,4 +1,4 @@
-"""One group of workloads, cut out of a scene with the room that falls to it."""
+"""One group of workloads, cut out of a scenario with the room that falls to it."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -8,9 +8,9 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from spotkeeper.assess.model.snapshot import Snapshot
-from spotkeeper.assess.policy.allotment import Allotment, Share
-from spotkeeper.assess.policy.profiles import Group, Profile
-from spotkeeper.assess.policy.scenes import Scene, replacement_of
+from spotkeeper.assess.policy.allotment import Allotment, Assignment
+from spotkeeper.assess.policy.profiles import Profile, WorkloadGroup
+from spotkeeper.assess.policy.scenarios import Scenario, replacement_of
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Amounts, Node
 
@@ -31,56 +31,61 @@ class Victim(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    group: Group
+    group: WorkloadGroup
     allotment: Allotment
     victims: Sequence[Victim] = ()  # in the order in which its successors would preempt them
     preempted: Sequence[tuple[Victim, float]] = ()  # its own pods that others' successors preempt, and when
     waits_until: float = 0  # its system-critical pods and its webhooks' go last, after the nodes' other pods
 
     @property
-    def scene(self) -> Scene:
-        return self.allotment.scene
+    def scenario(self) -> Scenario:
+        return self.allotment.scenario
 
     @property
     def snapshot(self) -> Snapshot:
         return self.allotment.supply.snapshot
 
     @property
-    def shares(self) -> Sequence[Share]:
-        return self.allotment.shares.get(self.group, ())
+    def assignments(self) -> Sequence[Assignment]:
+        return self.allotment.assignments.get(self.group, ())
 
-    def shares_of(self, profile: Profile) -> list[Share]:
-        return [each for each in self.shares if each.demand.profile is profile]
+    def assignments_of(self, profile: Profile) -> list[Assignment]:
+        return [each for each in self.assignments if each.demand.profile is profile]
 
     @property
     def leaving(self) -> list[Pod]:
         """The pods that will need a successor."""
         preempted = (each.pod for each, _ in self.preempted if each.node == each.pod.node)
-        return [*(each.demand.pod for each in self.shares), *preempted]
+        return [*(each.demand.pod for each in self.assignments), *preempted]
 
     @property
     def lacks_room(self) -> bool:
-        return any(share.node is None for share in self.shares)
+        return any(assignment.node is None for assignment in self.assignments)
 
     @cached_property
     def exposure(self) -> tuple[int, ...]:
-        """A case of the same `setting` that has no more of any of these can be no worse."""
+        """For each workload: its pods that are lost, without room, over quota and stranded.
+
+        A case of the same `setting` that has no more of any of these can be no worse.
+        """
         counts = {profile: [0, 0, 0, 0] for profile in self.group.profiles}
-        for share in self.shares:
-            own = counts[share.demand.profile]
-            own[0] += share.demand.pod.serving
-            own[1] += share.node is None
-            own[2] += share.over_quota
-            own[3] += share.stranded
+        for assignment in self.assignments:
+            own = counts[assignment.demand.profile]
+            own[0] += assignment.demand.pod.serving
+            own[1] += assignment.node is None
+            own[2] += assignment.over_quota
+            own[3] += assignment.stranded
         return tuple(chain.from_iterable(counts.values()))
 
     @property
     def setting(self) -> Hashable:
-        scene = self.scene
+        scenario = self.scenario
         keys = [rule.topology_key for rule in self.group.rules if rule.topology_key != HOSTNAME]
-        ends = [(scene.nodes[each.demand.pod.node], each.node) for each in self.shares] if keys else []
+        ends = (
+            [(scenario.nodes[each.demand.pod.node], each.node) for each in self.assignments] if keys else []
+        )
         domains = frozenset((a.labels.get(key), b and b.labels.get(key)) for a, b in ends for key in keys)
-        return scene.boot.seconds, scene.replacement, scene.grace_seconds, domains
+        return scenario.boot.seconds, scenario.replacement, scenario.grace_seconds, domains
 
     @cached_property
     def key(self) -> Hashable:
@@ -88,9 +93,14 @@ class Case:
         [profile, *others] = self.group.profiles
         if others or self.preempted:
             return self
-        pods = [(not each.demand.pod.serving, each.node is None, each.stranded) for each in self.shares]
+        pods = [(not each.demand.pod.serving, each.node is None, each.stranded) for each in self.assignments]
         stops = tuple(each.seconds_to_stop for each in self.victims)
-        terms = self.scene.boot.seconds, self.scene.replacement, self.scene.grace_seconds, self.waits_until
+        terms = (
+            self.scenario.boot.seconds,
+            self.scenario.replacement,
+            self.scenario.grace_seconds,
+            self.waits_until,
+        )
         return profile.traits, terms, self.exposure, tuple(sorted(pods)), stops, self._layout()
 
     @cached_property
@@ -99,9 +109,9 @@ class Case:
         nodes, free = self.snapshot.nodes, dict[str, Counter[str]]()
         for name in self.group.pods_by_node.keys() & nodes.keys():
             free[name] = Counter()
-        for share in self.shares:
-            if share.node:
-                free.setdefault(share.node.name, Counter()).update(share.demand.fit.requests)
+        for assignment in self.assignments:
+            if assignment.node:
+                free.setdefault(assignment.node.name, Counter()).update(assignment.demand.fit.requests)
         for node, left in self._leftovers() if self.group.rules else ():
             free.setdefault(node.name, Counter()).update(left)
         for victim in self.victims:
@@ -111,20 +121,20 @@ class Case:
     def replacements(self) -> list[tuple[Node, Amounts]]:
         """Each has the room that the group's pods had on the node that it stands for."""
         free: dict[str, Counter[str]] = {}
-        stranded = {each.demand.pod.uid for each in self.shares if each.stranded}
+        stranded = {each.demand.pod.uid for each in self.assignments if each.stranded}
         for pod in (each for each in self.leaving if each.uid not in stranded):
             free.setdefault(pod.node, Counter()).update(dict(pod.constraints.requests))
-        for name in free.keys() & self.scene.nodes.keys() if self.group.rules else ():
-            free[name].update(+self.allotment.supply.spaces[name].left(self.shares[0].demand.fit.yields))
+        for name in free.keys() & self.scenario.nodes.keys() if self.group.rules else ():
+            free[name].update(+self.allotment.supply.spaces[name].left(self.assignments[0].demand.fit.yields))
         return [(replacement_of(self.snapshot.nodes[name]), free[name]) for name in sorted(free)]
 
     def _leftovers(self) -> Iterator[tuple[Node, Amounts]]:
-        """A rule may forbid the node of a pod's share. So it is offered what no pod took, in each domain."""
-        allotment, wanted = self.allotment, len(self.shares)
+        """A rule may forbid a pod's assigned node. So it is also offered what no pod took, in each domain."""
+        allotment, wanted = self.allotment, len(self.assignments)
         keys = sorted({rule.topology_key for rule in self.group.rules} - {HOSTNAME})
         taken: Counter[Hashable] = Counter()
-        seen = {*self.scene.nodes, *allotment.contested}
-        for demand in {each.demand.fit: each.demand for each in self.shares}.values():
+        seen = {*self.scenario.nodes, *allotment.contested}
+        for demand in {each.demand.fit: each.demand for each in self.assignments}.values():
             fit, nodes = demand.fit, self.snapshot.nodes
             homes = (nodes[name] for name in sorted(self.group.pods_by_node.keys() & nodes.keys()))
             others = islice(fit.nodes(), MOST_TRIED + wanted)
@@ -142,9 +152,9 @@ class Case:
                     yield node, +space.left(fit.yields)
             if demand.constraints.spreads:  # they also count the domains that have no room
                 offered = {
-                    each.node.name for each in self.shares if each.node
+                    each.node.name for each in self.assignments if each.node
                 } | self.group.pods_by_node.keys()
-                empty = (node for name, node in self.scene.nodes.items() if name not in offered)
+                empty = (node for name, node in self.scenario.nodes.items() if name not in offered)
                 for node in (
                     *allotment.supply.bare_nodes(demand, offered | seen - allotment.contested),
                     *islice(empty, 1),
@@ -160,7 +170,7 @@ class Case:
         for name, (node, free) in self.offers.items():
             copies = min(free.get(resource, 0) // amount for resource, amount in pod.constraints.requests)
             pods, usable = self.group.pods_by_node.get(name, ()), pod.constraints.selects(node)
-            entry = (name in self.scene.nodes, len(pods), min(copies, len(self.shares)), usable)
+            entry = (name in self.scenario.nodes, len(pods), min(copies, len(self.assignments)), usable)
             domains.setdefault(tuple(node.labels.get(key) for key in keys), []).append(entry)
         named = keys[1:] and tuple(domains)  # the domains of two keys overlap in ways that only names tell
         return tuple(sorted(tuple(sorted(each)) for each in domains.values())), tuple(named)

@@ -1,4 +1,4 @@
-"""What a user could change, so that a case can be played again with it."""
+"""What a user could change, so that a case can be simulated again with it."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -29,11 +29,13 @@ class Change(Enum):
 def open_to(profile: Profile, case: Case) -> list[Change]:
     """Those that would make a difference to how the workload is drained."""
     pod, deployment = profile.pod, profile.revisions[profile.pod.owner_uid].deployment
-    shares = case.shares_of(profile)
-    is_patient = pod.grace > DEFAULT_GRACE or GRACE_ANNOTATION in pod.annotations or case.scene.grace_seconds
+    assignments = case.assignments_of(profile)
+    is_patient = (
+        pod.grace > DEFAULT_GRACE or GRACE_ANNOTATION in pod.annotations or case.scenario.grace_seconds
+    )
     applies = {
         Change.GRACE: deployment and is_patient,
-        Change.QUOTA: deployment and any(each.over_quota for each in shares),
+        Change.QUOTA: deployment and any(each.over_quota for each in assignments),
         Change.CONSENT: deployment and typed(pod.annotations, HAND_OVER_ANNOTATION) not in ("", *TRUE),
         Change.SURGE: deployment and deployment.max_surge == 0,
         Change.RULES: pod.constraints.spreads or pod.constraints.anti_affinity,

@@ -1,4 +1,4 @@
-"""Why a workload fares as it does, and the cheapest change that a play shows to help."""
+"""Why a workload fares as it does, and the cheapest change that a simulation shows to help."""
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
@@ -7,8 +7,8 @@ from spotkeeper.assess.model.report import Effect, Verdict
 from spotkeeper.assess.model.terms import Scope
 from spotkeeper.assess.policy.cases import Case
 from spotkeeper.assess.policy.changes import SHORT_GRACE, Change, open_to
-from spotkeeper.assess.policy.play import Gap
-from spotkeeper.assess.policy.profiles import NO_RETRY, Profile
+from spotkeeper.assess.policy.profiles import Profile
+from spotkeeper.assess.policy.simulation import Gap
 from spotkeeper.drain.policy.grace import LEAST_GRACE, MARGIN_SECONDS, grace_of
 from spotkeeper.drain.policy.hand_over import EXCLUSIVE, HAND_OVER_ANNOTATION, SAME_NODE
 from spotkeeper.kube.model.pods import GRACE_ANNOTATION
@@ -42,7 +42,7 @@ def why_not(profile: Profile, case: Case, gap: Gap | None) -> str:
         return "its pods stop before their successors serve"
     if gap.ready_at is None:
         if _is_stranded(profile, case):
-            if any(not each.demand.constraints.tied_to_one_node for each in case.shares_of(profile)):
+            if any(not each.demand.constraints.tied_to_one_node for each in case.assignments_of(profile)):
                 return "no other node has room for it, and a new one would not meet its selector or affinity"
             return "its volume or node selector ties it to the node"
         return "neither another node nor a replacement could take its successor"
@@ -51,9 +51,9 @@ def why_not(profile: Profile, case: Case, gap: Gap | None) -> str:
         causes = ["a successor of higher priority finds no room, and preempts its pod"]
     elif gap.waited:
         lack = "it may lose the race for room" if case.allotment.contested else "no node has room for it"
-        causes.append(f"{lack} until a new node is Ready at {case.scene.boot.seconds:.0f} s")
+        causes.append(f"{lack} until a new node is Ready at {case.scenario.boot.seconds:.0f} s")
     elif gap.handed_over:
-        grace = grace_of(profile.pod, case.scene.request(0, NOTICE_SECONDS))
+        grace = grace_of(profile.pod, case.scenario.request(0, NOTICE_SECONDS))
         causes.append(f"its grace of {grace} s and its start do not both fit in the notice")
     times = f"a pod stops at {gap.stopped_at:.0f} s, and its successor serves at {gap.ready_at:.0f} s"
     return "; ".join([*causes, times])
@@ -68,7 +68,7 @@ def _why_evicted(profile: Profile, case: Case) -> str:
         why = profile.obstacle
     elif workload.rolling_out:
         why = "its Deployment is rolling out"
-    elif any(each.over_quota for each in case.shares):
+    elif any(each.over_quota for each in case.assignments):
         why = "its quota has no room for a second copy"
     else:
         why = "its topology rules leave no node for a second copy"
@@ -79,7 +79,7 @@ def fix_for(profile: Profile, case: Case, effect: Effect, scope: Scope, replay: 
     """The fix, and whether it takes headroom."""
     if profile.pod.owner is None:
         return f"run it in a Deployment, or {ON_DEMAND}", False
-    if profile.irreplaceable == NO_RETRY:
+    if profile.pod.owner_uid in case.snapshot.last_tries:
         return (
             f"raise its backoffLimit, have its podFailurePolicy ignore DisruptionTarget, or {ON_DEMAND}",
             False,
@@ -120,7 +120,7 @@ def _lasting_fix(profile: Profile, case: Case, effect: Effect, scope: Scope) -> 
     if effect.verdict is Verdict.OUTAGE:
         more = "run a second replica, and spread them" if profile.serving == 1 else "spread its replicas"
         return f"{more} over {apart}, or {ON_DEMAND}"
-    doomed = len(case.shares_of(profile))
+    doomed = len(case.assignments_of(profile))
     return f"run {count(max(1, doomed), 'replica')} more than it needs, or {ON_DEMAND}"
 
 
@@ -131,4 +131,4 @@ def _is_much_better(eased: Effect, effect: Effect) -> bool:
 
 
 def _is_stranded(profile: Profile, case: Case) -> bool:
-    return any(each.stranded and each.node is None for each in case.shares_of(profile))
+    return any(each.stranded and each.node is None for each in case.assignments_of(profile))

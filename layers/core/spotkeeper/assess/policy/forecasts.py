@@ -1,4 +1,4 @@
-"""Each workload's worst loss among the scenes of one scope."""
+"""Each workload's worst loss among the scenarios of one scope."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,11 +12,11 @@ from spotkeeper.assess.policy.allotment import Allotment, Supply
 from spotkeeper.assess.policy.cases import Case, worst_of
 from spotkeeper.assess.policy.changes import Change
 from spotkeeper.assess.policy.hazards import Hazards
-from spotkeeper.assess.policy.play import Gap, Outcome
 from spotkeeper.assess.policy.preemption import Preemption
-from spotkeeper.assess.policy.profiles import Group, Profile
-from spotkeeper.assess.policy.scenes import Scene
-from spotkeeper.assess.policy.sharing import Plays
+from spotkeeper.assess.policy.profiles import Profile, WorkloadGroup
+from spotkeeper.assess.policy.reuse import Simulations
+from spotkeeper.assess.policy.scenarios import Scenario
+from spotkeeper.assess.policy.simulation import Gap, SimulationResult
 from spotkeeper.kube.model.objects import grouped
 from spotkeeper.values import some
 
@@ -37,25 +37,27 @@ class _Worst(NamedTuple):
 
 
 class Forecaster:
-    def __init__(self, supply: Supply, groups: Sequence[Group], plays: Plays, hazards: Hazards) -> None:
+    def __init__(
+        self, supply: Supply, groups: Sequence[WorkloadGroup], simulations: Simulations, hazards: Hazards
+    ) -> None:
         self._hazards = hazards
-        self._supply, self._plays, self._preemption = supply, plays, Preemption(supply)
+        self._supply, self._simulations, self._preemption = supply, simulations, Preemption(supply)
         ordered = sorted(groups, key=_slowest_first)
         self._group_of = {profile: group for group in ordered for profile in group.profiles}
 
-    def forecasts(self, scenes: Sequence[Scene], scope: Scope) -> dict[Profile, Forecast]:
-        allotments = [Allotment(scene, self._supply) for scene in scenes]
-        everything = (Case(group, each) for each in allotments for group in each.shares)
+    def forecasts(self, scenarios: Sequence[Scenario], scope: Scope) -> dict[Profile, Forecast]:
+        allotments = [Allotment(scenario, self._supply) for scenario in scenarios]
+        everything = (Case(group, each) for each in allotments for group in each.assignments)
         cases = [
             self._with_victims(case)
             for own in grouped(everything, lambda case: case.group).values()
             for case in worst_of(own)
         ]
         cases.sort(key=lambda case: _slowest_first(case.group))
-        self._plays.prepare(cases)
+        self._simulations.prepare(cases)
         ours, at_risk = self._worst(cases, self._with_spotkeeper)
-        theirs, _ = self._worst(cases, self._plays.without_spotkeeper)
-        spot = {name for scene in scenes for name in scene.nodes}
+        theirs, _ = self._worst(cases, self._simulations.without_spotkeeper)
+        spot = {name for scenario in scenarios for name in scenario.nodes}
 
         def foresee(profile: Profile) -> Forecast:
             worst = ours.get(profile)
@@ -63,9 +65,9 @@ class Forecaster:
             is_spared = worst and forecast.verdict is Verdict.SAFE
             if is_spared and (hazard := self._hazards.of(profile, spot, forecast.lacks_room)):
                 forecast = replace(_unknown(forecast, hazard.reason), fix=hazard.fix)
-            return self._as_far_as_seen(profile, worst, forecast, bool(at_risk)) if scenes else forecast
+            return self._as_far_as_seen(profile, worst, forecast, bool(at_risk)) if scenarios else forecast
 
-        return self._plays.in_halves(
+        return self._simulations.in_halves(
             self._group_of, lambda each: each in ours and ours[each].case.key, foresee
         )
 
@@ -75,11 +77,11 @@ class Forecaster:
         """No missing right may hide a loss, nor that a loss is an outage. Budgets decide who is preempted."""
         snapshot = self._supply.snapshot
         is_concerned = worst or preempts
-        boot = worst.case.scene.boot if worst and about.lacks_room else None
+        boot = worst.case.scenario.boot if worst and about.lacks_room else None
         unread = rights.unread(profile, snapshot, boot) if is_concerned else rights.unseen_room(snapshot)
         if not unread:
             return about
-        doomed = sum(each.demand.pod.serving for each in worst.case.shares_of(profile)) if worst else 0
+        doomed = sum(each.demand.pod.serving for each in worst.case.assignments_of(profile)) if worst else 0
         may_be_outage = doomed >= profile.serving and profile.kind != "Job"
         if about.verdict is Verdict.SAFE or (about.verdict is Verdict.DEGRADED and may_be_outage):
             reason = f"it looks {about}, but you may not list {some(unread, MOST_NAMED)}"
@@ -91,17 +93,17 @@ class Forecaster:
         return replace(case, victims=victims) if victims else case
 
     def _worst(
-        self, cases: Sequence[Case], drain: Callable[[Case], Outcome]
+        self, cases: Sequence[Case], drain: Callable[[Case], SimulationResult]
     ) -> tuple[dict[Profile, _Worst], dict[Profile, Case]]:
         """And the workloads that a successor of some case may preempt."""
         worst: dict[Profile, _Worst] = {}
         at_risk: dict[Profile, Case] = {}
 
-        def weigh(case: Case) -> Outcome:
+        def weigh(case: Case) -> SimulationResult:
             outcome = drain(case)
             told = zip(case.group.profiles, outcome.effects, outcome.gaps, outcome.on_new_node, strict=True)
             for profile, effect, gap, on_new_node in told:
-                if effect.verdict is Verdict.SAFE and not case.shares_of(profile):
+                if effect.verdict is Verdict.SAFE and not case.assignments_of(profile):
                     continue
                 waits = on_new_node and effect.verdict is Verdict.SAFE and bool(case.group.rules)
                 new = _Worst(effect, gap, case, waits)
@@ -117,19 +119,21 @@ class Forecaster:
                     weigh(Case(group, case.allotment, preempted=own))
         return worst, at_risk
 
-    def _with_spotkeeper(self, case: Case, changes: tuple[Change, ...] = ()) -> Outcome:
-        outcome = self._plays.with_spotkeeper(case, changes)
+    def _with_spotkeeper(self, case: Case, changes: tuple[Change, ...] = ()) -> SimulationResult:
+        outcome = self._simulations.with_spotkeeper(case, changes)
         if not outcome.is_safe and self._goes_last(case.group):
-            others = (self._plays.with_spotkeeper(each, exactly=True) for each in self._neighbours(case))
+            others = (
+                self._simulations.with_spotkeeper(each, exactly=True) for each in self._neighbours(case)
+            )
             waiting = replace(case, waits_until=round(max((each.emptied_at for each in others), default=0)))
-            return self._plays.with_spotkeeper(waiting, changes)
+            return self._simulations.with_spotkeeper(waiting, changes)
         return outcome
 
-    def _goes_last(self, group: Group) -> bool:
+    def _goes_last(self, group: WorkloadGroup) -> bool:
         return any(each.pod.critical or each.is_webhook for each in group.profiles)
 
     def _neighbours(self, case: Case) -> Iterator[Case]:
-        nodes = {each.demand.pod.node for each in case.shares}
+        nodes = {each.demand.pod.node for each in case.assignments}
         groups = dict.fromkeys(each.group for name in nodes for each in self._supply.demands[name])
         return (Case(group, case.allotment) for group in groups if not self._goes_last(group))
 
@@ -141,16 +145,16 @@ class Forecaster:
             reason=NOT_ON_SPOT, without=theirs.effect if theirs else whole, fewest=profile.serving
         )
         if ours:
-            unplaced = any(each.node is None for each in ours.case.shares_of(profile))
+            unplaced = any(each.node is None for each in ours.case.assignments_of(profile))
             lacks_room = not profile.irreplaceable and (unplaced or ours.waits_for_boot)
-            about = replace(about, lost=ours.case.scene.name, lacks_room=lacks_room, **vars(ours.effect))
+            about = replace(about, lost=ours.case.scenario.name, lacks_room=lacks_room, **vars(ours.effect))
             about = self._explained(profile, ours, about, scope)
         elif not any(pod.node in self._supply.snapshot.nodes for pod in profile.pods):
             return _unknown(about, "none of its pods has a node now")
         if risk and about.verdict is Verdict.SAFE:
             reason = f"a successor of {risk.group.profiles[0]} finds no room, and may preempt one of its pods"
             fix = f"set {explanations.HEADROOM[scope]}"
-            return replace(_unknown(about, reason), lost=risk.scene.name, fix=fix, needs_headroom=True)
+            return replace(_unknown(about, reason), lost=risk.scenario.name, fix=fix, needs_headroom=True)
         return about
 
     def _explained(self, profile: Profile, worst: _Worst, about: Forecast, scope: Scope) -> Forecast:
@@ -180,8 +184,8 @@ class Forecaster:
         return self._with_spotkeeper(case, changes).effects[case.group.profiles.index(profile)]
 
 
-def _slowest_first(group: Group) -> float:
-    """In this order the most plays are spared."""
+def _slowest_first(group: WorkloadGroup) -> float:
+    """In this order the most simulations are spared."""
     return -group.profiles[0].start.seconds
 
 

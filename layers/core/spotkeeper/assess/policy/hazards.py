@@ -1,4 +1,4 @@
-"""What no play holds, and yet could cost a workload that plays safe a replica."""
+"""What no simulation holds, and yet could cost a workload that simulates as safe a replica."""
 
 from collections import Counter
 from collections.abc import Container, Hashable, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spotkeeper.assess.policy.allotment import Supply
 from spotkeeper.assess.policy.profiles import Profile, constraints_of
-from spotkeeper.assess.policy.scenes import OS, replacement_of
+from spotkeeper.assess.policy.scenarios import OS, replacement_of
 from spotkeeper.drain.model.occupancy import is_placeholder
 from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.pods import Pod

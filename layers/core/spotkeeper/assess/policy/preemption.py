@@ -45,7 +45,7 @@ class Preemption:
             node = nodes[victim.node]
             if (
                 victim.pod.priority < priority
-                and node.name not in case.scene.nodes
+                and node.name not in case.scenario.nodes
                 and demand.constraints.admits(node)
                 and not case.allotment.is_shunned(node, demand)
                 and self._supply.admits(node, demand)
@@ -56,8 +56,8 @@ class Preemption:
     def _placed(self, allotment: Allotment) -> list[Victim]:
         """Other successors, which are the youngest pods by then."""
         if allotment not in self._successors:
-            shares = (each for own in allotment.shares.values() for each in own)
-            placed = ((each.demand, node) for each in shares if (node := each.node or each.by_chance))
+            assignments = (each for own in allotment.assignments.values() for each in own)
+            placed = ((each.demand, node) for each in assignments if (node := each.node or each.by_chance))
             victims = (Victim(demand.pod, demand.profile, node.name) for demand, node in placed)
             self._successors[allotment] = sorted(victims, key=_rank)
         return self._successors[allotment]
@@ -84,7 +84,7 @@ class Preemption:
 
 def _wanting(case: Case) -> list[Demand]:
     """A topology rule may forbid the node that has room."""
-    return [each.demand for each in case.shares if each.node is None or case.group.rules]
+    return [each.demand for each in case.assignments if each.node is None or case.group.rules]
 
 
 def _rank(victim: Victim) -> tuple[bool, int, float]:

@@ -17,8 +17,7 @@ from spotkeeper.kube.model.scheduling import Constraints, TopologyRule
 from spotkeeper.kube.model.selectors import Index
 from spotkeeper.kube.model.workloads import Budget, Workload
 
-MOST_LINKED = 12  # the time to play a group grows with the square of its size
-NO_RETRY = "its Job has no retry left, and fails"
+MOST_LINKED = 12  # the time to simulate a group grows with the square of its size
 _NEEDED = {
     "Deployment": ("deployments.apps", "replicasets.apps"),
     ROLLOUT.name: ("rollouts.argoproj.io", "replicasets.apps"),
@@ -29,6 +28,8 @@ _NEEDED = {
 
 @dataclass(eq=False)
 class Profile:
+    """One workload."""
+
     key: Key
     pods: Sequence[Pod]
     revisions: Mapping[str | None, Workload]  # by their owner's UID
@@ -42,19 +43,27 @@ class Profile:
     obstacle: str | None  # to a hand-over, where its kind has one
     irreplaceable: str | None  # why no successor would ever run
     unknown: str | None  # why it cannot be judged
-    apart: bool = False  # it shares a budget or a rule with too many others to be played with them
+    apart: bool = False  # it shares a budget or a rule with too many others to be simulated with them
     traits: Hashable = None  # equal for workloads that the drain cannot tell apart, but by their starts
 
     def __str__(self) -> str:
-        return f"{self.key[0]}/{self.key[2]}"
+        return f"{self.namespace}/{self.name}"
 
     @property
     def pod(self) -> Pod:
         return self.pods[0]
 
     @property
+    def namespace(self) -> str:
+        return self.key[0]
+
+    @property
     def kind(self) -> str:
         return self.key[1]
+
+    @property
+    def name(self) -> str:
+        return self.key[2]
 
     @cached_property
     def settled_pods(self) -> Sequence[Pod]:
@@ -77,8 +86,8 @@ class Profile:
 
 
 @dataclass(eq=False)
-class Group:
-    """Workloads that share a budget, a Service or a topology rule, and so are played together."""
+class WorkloadGroup:
+    """Workloads that share a budget, a Service or a topology rule, and so are simulated together."""
 
     profiles: list[Profile] = field(default_factory=list)
 
@@ -139,7 +148,7 @@ def _irreplaceable(pod: Pod, around: blockers.Surroundings, snapshot: Snapshot) 
     if pod.owner is None:
         return "no controller would recreate it"
     if pod.owner.uid in snapshot.last_tries:
-        return NO_RETRY
+        return "its Job has no retry left, and fails"
     if around.workload.replica_set and around.workload.replica_set.pinned:
         return "its template names its node"
     return blockers.successor_refused(pod, around)
@@ -156,7 +165,7 @@ def _unknown(key: Key, pod: Pod, snapshot: Snapshot) -> str | None:
 
 def _traits(profile: Profile, snapshot: Snapshot) -> Hashable:
     """Whatever the planner or the world reads of a workload, with no name in it."""
-    pod, namespace = profile.pod, snapshot.namespace(profile.key[0])
+    pod, namespace = profile.pod, snapshot.namespace(profile.namespace)
     workload = profile.revisions[pod.owner_uid]
     owner, deployment = workload.replica_set, workload.deployment
     if len(profile.revisions) > 1 or len({each.grace for each in profile.pods}) > 1:
@@ -197,17 +206,17 @@ def _rule_traits(rule: TopologyRule, pod: Pod) -> Hashable:
     return rule.topology_key, rule.max_skew, rule.min_domains, rule.honours_taints, selects
 
 
-def groups_of(profiles: Sequence[Profile], snapshot: Snapshot) -> list[Group]:
+def groups_of(profiles: Sequence[Profile], snapshot: Snapshot) -> list[WorkloadGroup]:
     rules = Index({rule for each in profiles for rule in each.rules})
     links: dict[Hashable, list[Profile]] = {}
     for profile in profiles:
         for link in set(_links(profile, rules, snapshot)):
             links.setdefault(link, []).append(profile)
-    groups = {profile: Group([profile]) for profile in profiles}
+    groups = {profile: WorkloadGroup([profile]) for profile in profiles}
     for link, linked in links.items():
         joined = _distinct(groups[each] for each in linked)
         if sum(len(each.profiles) for each in joined) <= MOST_LINKED:
-            whole = Group([profile for each in joined for profile in each.profiles])
+            whole = WorkloadGroup([profile for each in joined for profile in each.profiles])
             groups |= dict.fromkeys(whole.profiles, whole)
         elif not (isinstance(link, tuple) and link[0] == "Service"):
             for profile in linked:
@@ -226,5 +235,5 @@ def _links(profile: Profile, rules: Index[TopologyRule], snapshot: Snapshot) -> 
             yield rule
 
 
-def _distinct(groups: Iterable[Group]) -> list[Group]:
+def _distinct(groups: Iterable[WorkloadGroup]) -> list[WorkloadGroup]:
     return list(dict.fromkeys(groups))

@@ -11,10 +11,10 @@ from functools import partial
 from itertools import count
 from math import inf
 
+from spotkeeper.assess.policy.cache import CaseCache
 from spotkeeper.assess.policy.cases import Case, Victim
 from spotkeeper.assess.policy.changes import Change, changed
 from spotkeeper.assess.policy.profiles import Profile
-from spotkeeper.assess.policy.state import State
 from spotkeeper.drain.policy import parting
 from spotkeeper.drain.policy.room import Room
 from spotkeeper.kube.model.pods import RELEASED, RELEASED_VALUE, Pod, Release
@@ -26,7 +26,7 @@ JOB_BACKOFF_SECONDS = 10  # doubled for each further pod that has failed
 
 
 @dataclass(slots=True)
-class Succession:
+class PodTimeline:
     """What became of one pod that served."""
 
     pod: Pod  # as it was at the notice
@@ -34,25 +34,25 @@ class Succession:
     successor: str | None = None  # its UID
     stopped_at: float | None = None
     bound_at: float | None = None
-    on_new_node: bool = False  # one that it waited for
+    on_new_node: bool = False  # its successor had to wait for a replacement node
     ready_at: float | None = None
 
 
-class World(State):
+class SimulatedCluster(CaseCache):
     def __init__(self, case: Case, changes: Collection[Change], notice: float, forget: float) -> None:
         super().__init__(case, {each: changed(each, changes) for each in case.group.profiles}, changes)
         self.began = self.now = case.snapshot.now
         self.deadline, self._forget = self.began + notice, forget
-        self.successions: dict[str, Succession] = {}  # by the UID of the pod that is succeeded
+        self.timelines: dict[str, PodTimeline] = {}  # by the UID of the pod that is succeeded
         self.counts = {each: [(self.now, each.serving)] for each in case.group.profiles}
         self.preempted_at: list[float] = []
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._numbers = count()
-        self._pending: dict[str, Succession] = {}  # by the successor's UID
+        self._pending: dict[str, PodTimeline] = {}  # by the successor's UID
         self._victims = list(case.victims)
         for pod in case.leaving:
-            self.successions[pod.uid] = Succession(self.pods[pod.uid], self.profile_of[pod.uid])
-        self.boots_at = self.began + (0 if Change.HEADROOM in changes else case.scene.boot.seconds)
+            self.timelines[pod.uid] = PodTimeline(self.pods[pod.uid], self.profile_of[pod.uid])
+        self.boots_at = self.began + (0 if Change.HEADROOM in changes else case.scenario.boot.seconds)
         if self.boots_at > self.began:
             self.at(self.boots_at, self._boot)
         else:
@@ -69,7 +69,7 @@ class World(State):
     @property
     def is_whole(self) -> bool:
         """Whether every pod that is to go has a successor that serves."""
-        served = (each for each in self.successions.values() if each.pod.serving)
+        served = (each for each in self.timelines.values() if each.pod.serving)
         return not self._preemptions and all(each.ready_at is not None for each in served)
 
     def at(self, moment: float, event: Callable[[], None] = lambda: None) -> None:
@@ -83,9 +83,9 @@ class World(State):
 
     def settle(self) -> None:
         """Let the controllers and the scheduler catch up."""
-        for succession in self.successions.values():
-            if not succession.successor and self._may_create(succession):
-                self._create(succession)
+        for timeline in self.timelines.values():
+            if not timeline.successor and self._may_create(timeline):
+                self._create(timeline)
         refused = []
         for uid in sorted(self._pending, key=lambda uid: -self.pods[uid].priority):
             if (wanted := self.constraints(self.pods[uid])) in refused or not self._schedule(uid):
@@ -129,18 +129,18 @@ class World(State):
             self.at(ends_at, partial(self.remove, uid))
 
     def _note_stop(self, uid: str) -> None:
-        if self.successions[uid].stopped_at is None:
-            self.successions[uid].stopped_at = self.now
+        if self.timelines[uid].stopped_at is None:
+            self.timelines[uid].stopped_at = self.now
 
     def _preempt(self, victim: Victim) -> None:
         self._preemptions -= 1
-        old = self.successions[victim.pod.uid]
+        old = self.timelines[victim.pod.uid]
         if victim.node == victim.pod.node:
             self.stop(victim.pod.uid, victim.pod.grace)
         elif old.successor and self.pods[old.successor].node == victim.node:
             self.remove(old.successor)
             stopped_at = old.stopped_at and (self.now if old.ready_at else old.stopped_at)
-            self.successions[victim.pod.uid] = Succession(old.pod, old.profile, stopped_at=stopped_at)
+            self.timelines[victim.pod.uid] = PodTimeline(old.pod, old.profile, stopped_at=stopped_at)
         self.shrink(victim.node, victim.pod)
 
     def _boot(self) -> None:
@@ -152,38 +152,36 @@ class World(State):
             self._note_stop(pod.uid)
         self.at(self.now + self._forget, self.remove_doomed_nodes)
 
-    def _may_create(self, succession: Succession) -> bool:
-        profile, old = succession.profile, self.pods.get(succession.pod.uid)
+    def _may_create(self, timeline: PodTimeline) -> bool:
+        profile, old = timeline.profile, self.pods.get(timeline.pod.uid)
         if profile.irreplaceable or (old and old.live and not old.release):
             return False
         if profile.kind == "Job":
-            failed = sum(each.stopped_at is not None for each in self.successions.values())
-            due = (succession.stopped_at or self.now) + (JOB_BACKOFF_SECONDS << min(failed - 1, 5))
+            failed = sum(each.stopped_at is not None for each in self.timelines.values())
+            due = (timeline.stopped_at or self.now) + (JOB_BACKOFF_SECONDS << min(failed - 1, 5))
             if self.now < due:
                 self.at(due)
             return self.now >= due
-        if succession.pod.owner and succession.pod.owner.kind == "ReplicaSet":
-            return self.has_quota_for(succession.pod)
+        if timeline.pod.owner and timeline.pod.owner.kind == "ReplicaSet":
+            return self.has_quota_for(timeline.pod)
         # Any other controller is taken to do as a StatefulSet does.
-        owner = self.workload(succession.pod).replica_set
-        return old is None and not (owner and owner.ordered and self._waits_for_earlier(succession))
+        owner = self.workload(timeline.pod).replica_set
+        return old is None and not (owner and owner.ordered and self._waits_for_earlier(timeline))
 
-    def _waits_for_earlier(self, succession: Succession) -> bool:
+    def _waits_for_earlier(self, timeline: PodTimeline) -> bool:
         def ordinal(pod: Pod) -> tuple[int, str]:
             return len(pod.name), pod.name
 
         return any(
             each.stopped_at is not None and each.ready_at is None and each.pod.serving
-            for each in self.successions.values()
-            if each.profile is succession.profile and ordinal(each.pod) < ordinal(succession.pod)
+            for each in self.timelines.values()
+            if each.profile is timeline.profile and ordinal(each.pod) < ordinal(timeline.pod)
         )
 
-    def _create(self, succession: Succession) -> None:
-        uid = succession.successor = f"successor-{next(self._numbers)}"
-        self.profile_of[uid], self._pending[uid] = succession.profile, succession
-        self.put(
-            replace(succession.pod, uid=uid, node="", scheduled_at=None, ready_since=None, started=False)
-        )
+    def _create(self, timeline: PodTimeline) -> None:
+        uid = timeline.successor = f"successor-{next(self._numbers)}"
+        self.profile_of[uid], self._pending[uid] = timeline.profile, timeline
+        self.put(replace(timeline.pod, uid=uid, node="", scheduled_at=None, ready_since=None, started=False))
 
     def _schedule(self, uid: str) -> bool:
         pod = self.pods[uid]
@@ -205,16 +203,16 @@ class World(State):
             return iter(())
         return Room(self, self.doomed, steered=True).nodes_for(pod, self.constraints(pod))
 
-    def _bind(self, succession: Succession, uid: str, node: str) -> None:
-        succession.bound_at = self.now
-        succession.on_new_node = self.boots_at > self.began and node not in self._snapshot.nodes
+    def _bind(self, timeline: PodTimeline, uid: str, node: str) -> None:
+        timeline.bound_at = self.now
+        timeline.on_new_node = self.boots_at > self.began and node not in self._snapshot.nodes
         self.put(replace(self.pods[uid], node=node, scheduled_at=self.now, unschedulable=False, started=True))
         # What keeps a pod from being Ready now is taken to keep its successor too.
-        if succession.pod.serving:
-            ready_at = self.now + succession.profile.start.seconds + LAG_SECONDS
-            self.at(ready_at, partial(self._turn_ready, succession, uid))
+        if timeline.pod.serving:
+            ready_at = self.now + timeline.profile.start.seconds + LAG_SECONDS
+            self.at(ready_at, partial(self._turn_ready, timeline, uid))
 
-    def _turn_ready(self, succession: Succession, uid: str) -> None:
+    def _turn_ready(self, timeline: PodTimeline, uid: str) -> None:
         if uid in self.pods:
-            succession.ready_at = self.now
+            timeline.ready_at = self.now
             self.put(replace(self.pods[uid], ready_since=self.now))

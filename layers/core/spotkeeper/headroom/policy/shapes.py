@@ -10,8 +10,17 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
-from spotkeeper.headroom.model import ONE_POD, PODS, Layout, Need, Shape, Target, spot_offering, whole
-from spotkeeper.headroom.policy.hosts import Filling, FirstFit, Host, largest_first
+from spotkeeper.headroom.model import (
+    ONE_POD,
+    PODS,
+    Footprint,
+    HeadroomRequest,
+    Layout,
+    PlaceholderSpec,
+    spot_offering,
+    whole,
+)
+from spotkeeper.headroom.policy.packing import Bin, Filling, FirstFit, largest_first
 from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.scheduling import Amounts, Node, NodeTerms
 from spotkeeper.kube.model.selectors import Selector
@@ -23,32 +32,34 @@ PAID = ("cpu", "memory")
 USUAL = (*PAID, PODS)
 
 
-class Order(NamedTuple):
+class Batch(NamedTuple):
     """The placeholders for what one node is to hold."""
 
-    shape: Shape
+    shape: PlaceholderSpec
     copies: int
-    host: Host
+    bin: Bin
     pods: int
 
 
-class Cutter:
+class PlaceholderSizer:
     """Cuts placeholders to the measure of the pool's smallest node, so that they fit any."""
 
-    def __init__(self, target: Target, nodes: Sequence[Node], layout: Layout) -> None:
+    def __init__(self, target: HeadroomRequest, nodes: Sequence[Node], layout: Layout) -> None:
         rooms = self._rooms = [layout.room(node.name) for node in nodes]
         least = {name: min(each.get(name, 0) for each in rooms) for name in USUAL}
         self._quarter = {name: max(whole(name, 1), _down(name, least[name] // PARTS)) for name in USUAL}
         taints = tuple(taint for taint in nodes[0].taints if all(taint in node.taints for node in nodes))
-        self._plain = Shape(target.pool, (), ((target.selector,),), taints, strict=target.by_karpenter)
+        self._plain = PlaceholderSpec(
+            target.pool, (), ((target.selector,),), taints, strict=target.by_karpenter
+        )
         self._nodes = nodes
 
-    def filler(self, node: Amounts, away: Offering | None) -> Shape:
+    def filler(self, node: Amounts, away: Offering | None) -> PlaceholderSpec:
         """A quarter of such a node, or of the smallest."""
         amounts = {name: min(self._quarter[name], _down(name, node.get(name, 0) // PARTS)) for name in PAID}
         return self._shape(self._quarter | amounts, away, ())
 
-    def orders(self, needs: Counter[Need], away: Offering) -> Iterator[Order]:
+    def batches(self, needs: Counter[Footprint], away: Offering) -> Iterator[Batch]:
         helped = (need for need in largest_first(needs) if self._can_help(need, away))
         for (terms, zonal), alike in grouped(helped, lambda n: (n.constraints.node_terms, n.zonal)).items():
             terms += ((Selector.of({ZONE_LABEL: away.zone}),),) * zonal
@@ -56,12 +67,12 @@ class Cutter:
             for need in alike:
                 if self._quarters(need.amounts) > PARTS or need.amounts.keys() - USUAL:
                     shape = self._shape(need.amounts, away, terms, apart=bool(need.exclusive))
-                    yield from [Order(shape, 1, Host(need.amounts, terms=terms), 1)] * needs[need]
+                    yield from [Batch(shape, 1, Bin(need.amounts, terms=terms), 1)] * needs[need]
                 else:
                     self._pack(need, needs[need], nodes)
-            yield from (self._order(each, away, terms) for each in nodes.fillings)
+            yield from (self._batch(each, away, terms) for each in nodes.fillings)
 
-    def _can_help(self, need: Need, away: Offering) -> bool:
+    def _can_help(self, need: Footprint, away: Offering) -> bool:
         """An autoscaler cannot steer a group's launch, so only Karpenter buys in a given zone."""
         wants = need.constraints
         if wants.tied_to_one_node or not need.preempts:
@@ -75,19 +86,19 @@ class Cutter:
         elsewhere = (node for node in self._nodes if spot_offering(node) != away)
         return self._plain.strict or not (need.zonal or (choosy and not any(map(wants.selects, elsewhere))))
 
-    def _pack(self, need: Need, copies: int, nodes: FirstFit) -> None:
+    def _pack(self, need: Footprint, copies: int, nodes: FirstFit) -> None:
         while copies := nodes.place(need, copies):
-            nodes.add(Host(self._of(PARTS)))
+            nodes.add(Bin(self._of(PARTS)))
 
-    def _order(self, filling: Filling, away: Offering, terms: tuple[NodeTerms, ...]) -> Order:
+    def _batch(self, filling: Filling, away: Offering, terms: tuple[NodeTerms, ...]) -> Batch:
         # Only an empty node is sure to have no pod that such a one must keep away from.
         apart = any(need.exclusive for need in filling.needs)
         quarters = PARTS if apart else self._quarters(filling.used)
         small = not apart and all(self._quarters(need.amounts) == 1 for need in filling.needs)
         copies, amounts = (quarters, self._of(1)) if small else (1, self._of(quarters))
         amounts = amounts if apart else self._trimmed(amounts, filling, copies)
-        host = Host({name: amount * copies for name, amount in amounts.items()}, terms=terms)
-        return Order(self._shape(amounts, away, terms, apart), copies, host, filling.used[PODS] // ONE_POD)
+        bin = Bin({name: amount * copies for name, amount in amounts.items()}, terms=terms)
+        return Batch(self._shape(amounts, away, terms, apart), copies, bin, filling.used[PODS] // ONE_POD)
 
     def _trimmed(self, amounts: dict[str, int], filling: Filling, copies: int) -> dict[str, int]:
         """Where some nodes have far more memory for each core than others, no more of both than is needed."""
@@ -107,7 +118,7 @@ class Cutter:
 
     def _shape(
         self, amounts: Amounts, away: Offering | None, terms: tuple[NodeTerms, ...], apart: bool = False
-    ) -> Shape:
+    ) -> PlaceholderSpec:
         requests, terms = tuple(sorted(amounts.items())), self._plain.terms + terms
         return replace(self._plain, requests=requests, terms=terms, away=away, apart=apart)
 

@@ -7,7 +7,8 @@ held on other nodes, and placeholders are added for the rest.
   stays, so where that is enough, no placeholder is added that would not fit.
 - Placeholders with no node are worked out afresh each time. One that lands on what it insures helps the
   other offerings, and another is added.
-- A budget bounds each resource. A number of nodes fills it. For `auto` it is the spot nodes that run pods.
+- The placeholders have a budget for each resource. `headroom=N` holds all of N nodes' worth; `auto` holds
+  what is needed, up to the room of the spot nodes that run pods.
 - Nothing is dropped during a drain, when pods are on their way.
 """
 
@@ -15,39 +16,48 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from spotkeeper.headroom.model import PODS, Layout, Need, Placeholder, Plan, Shape, Target, spot_offering
-from spotkeeper.headroom.policy.hosts import (
+from spotkeeper.headroom.model import (
+    PODS,
+    Footprint,
+    HeadroomPlan,
+    HeadroomRequest,
+    Layout,
+    Placeholder,
+    PlaceholderSpec,
+    spot_offering,
+)
+from spotkeeper.headroom.policy.packing import (
+    Bin,
     Filling,
     FirstFit,
-    Host,
+    bins_among,
+    bins_of,
     fill,
-    hosts_among,
-    hosts_of,
     requested,
     total,
 )
-from spotkeeper.headroom.policy.shapes import PAID, Cutter, Order
+from spotkeeper.headroom.policy.shapes import PAID, Batch, PlaceholderSizer
 from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.scheduling import Amounts, Constraints, Node
 from spotkeeper.names import DRAINING
 from spotkeeper.settings import AUTO
 
 
-def plan(target: Target, layout: Layout) -> Plan:
+def plan(target: HeadroomRequest, layout: Layout) -> HeadroomPlan:
     members = [layout.nodes[name] for name in sorted(target.nodes & layout.nodes.keys())]
     own = [each for each in layout.placeholders if each.pool == target.pool]
     usable = [each for each in own if each.node in layout.nodes and layout.nodes[each.node].open]
     draining = any(DRAINING in node.labels for node in members)
     if not (nodes := [node for node in members if node.open]):
-        return Plan(kept=(*usable,) if draining else (), dropped=() if draining else (*own,))
+        return HeadroomPlan(kept=(*usable,) if draining else (), dropped=() if draining else (*own,))
     sizing = _Sizing(target, nodes, layout, usable)
     if not draining:
         sizing.trim()
     sizing.add(may_drop=not draining)
     if target.sized:
-        sizing.keep_to(hosts_among(nodes, layout))
+        sizing.keep_to(bins_among(nodes, layout))
     kept = {each.pod for each in sizing.kept}
-    return Plan(
+    return HeadroomPlan(
         kept=(*sizing.kept,),
         dropped=tuple(each for each in own if each.pod not in kept),
         added=dict(sizing.added),
@@ -57,8 +67,11 @@ def plan(target: Target, layout: Layout) -> Plan:
     )
 
 
-def _nodes_worth(target: Target, nodes: Sequence[Node], layout: Layout) -> Counter[str]:
-    """The largest node. Karpenter sizes nodes for placeholders too, so there real pods must bear it out."""
+def _nodes_worth(target: HeadroomRequest, nodes: Sequence[Node], layout: Layout) -> Counter[str]:
+    """The room of the largest node.
+
+    Karpenter sizes its nodes for placeholders too, so there a node counts for at most twice its real pods.
+    """
     worth: Counter[str] = Counter()
     for node in nodes:
         room = Counter(layout.room(node.name))
@@ -70,13 +83,14 @@ def _nodes_worth(target: Target, nodes: Sequence[Node], layout: Layout) -> Count
 
 
 class _Sizing:
-    def __init__(self, target: Target, nodes: Sequence[Node], layout: Layout, held: list[Placeholder]):
-        self._layout, self._cutter = layout, Cutter(target, nodes, layout)
-        self._node, most = (
-            _nodes_worth(target, nodes, layout),
-            None if target.headroom == AUTO else target.headroom,
-        )
-        self._exact, self.kept, self.added, self.uninsured = most is not None, held, Counter[Shape](), 0
+    def __init__(
+        self, target: HeadroomRequest, nodes: Sequence[Node], layout: Layout, held: list[Placeholder]
+    ):
+        self._layout, self._sizer = layout, PlaceholderSizer(target, nodes, layout)
+        self._node = _nodes_worth(target, nodes, layout)
+        most = None if target.headroom == AUTO else target.headroom
+        self._exact = most is not None  # a number of nodes was asked for, and is held whether needed or not
+        self.kept, self.added, self.uninsured = held, Counter[PlaceholderSpec](), 0
         self.spent = total(each.amounts for each in held)
         working = [node for node in nodes if spot_offering(node) and layout.load(node.name).needs]
         self._budget = total(
@@ -84,7 +98,7 @@ class _Sizing:
         )
         working.sort(key=lambda node: -self.size(requested(layout.load(node.name).needs)))
         insured = {
-            offering: _merged(layout.load(node.name).needs for node in fullest[:most])
+            offering: total(layout.load(node.name).needs for node in fullest[:most])
             for offering, fullest in grouped(working, spot_offering).items()
             if offering
         }
@@ -127,11 +141,11 @@ class _Sizing:
 
     def _unused(self, held: Sequence[Placeholder]) -> tuple[set[Placeholder], bool]:
         """Those that no loss would need, and whether any loss would need more."""
-        hosts, most, lacking = hosts_of(held, self._layout), dict[str, Counter[str]](), False
+        bins, most, lacking = bins_of(held, self._layout), dict[str, Counter[str]](), False
         for offering, needs in self._insured.items():
-            fillings, left = fill(needs, hosts, offering)
-            lacking |= any(self._cutter.orders(left, offering))
-            for name, used in ((each.host.node.name, each.used) for each in fillings if each.host.node):
+            fillings, left = fill(needs, bins, offering)
+            lacking |= any(self._sizer.batches(left, offering))
+            for name, used in ((each.bin.node.name, each.used) for each in fillings if each.bin.node):
                 most[name] = most.get(name, Counter()) | used
         unused = set()
         for name, there in grouped(held, lambda each: each.node).items():
@@ -143,50 +157,50 @@ class _Sizing:
         return unused, lacking
 
     def add(self, may_drop: bool) -> None:
-        held, new = hosts_of(self.kept, self._layout), list[Host]()
+        held, new = bins_of(self.kept, self._layout), list[Bin]()
         for offering, needs in self._insured.items():
             _, left = fill(needs, held + new, offering)
-            ordered = []
-            for order in self._cutter.orders(left, offering):
-                if may_drop and self._make_way(order):
-                    held = hosts_of(self.kept, self._layout)
-                if self._order(order.shape, order.copies) == order.copies:
-                    ordered.append(order)
-            new += (each.host for each in ordered)
+            afforded = []
+            for batch in self._sizer.batches(left, offering):
+                if may_drop and self._make_way(batch):
+                    held = bins_of(self.kept, self._layout)
+                if self._add_copies(batch.shape, batch.copies) == batch.copies:
+                    afforded.append(batch)
+            new += (each.bin for each in afforded)
             # A number makes no promise for every offering, but for the fullest node's pods it does.
             if not self._exact or offering == next(iter(self._insured)):
-                self.uninsured = max(self.uninsured, left.total() - sum(each.pods for each in ordered))
+                self.uninsured = max(self.uninsured, left.total() - sum(each.pods for each in afforded))
         if self._exact:
-            filler = self._cutter.filler(self._node, next(iter(self._insured), None))
-            self._order(filler, self._affordable(dict(filler.requests), self.spent))
+            filler = self._sizer.filler(self._node, next(iter(self._insured), None))
+            self._add_copies(filler, self._affordable(dict(filler.requests), self.spent))
 
-    def keep_to(self, hosts: Sequence[Host]) -> None:
+    def keep_to(self, bins: Sequence[Bin]) -> None:
         """Pods scatter over the spare nodes, and may leave room enough in pieces that no placeholder fits."""
         promised = [*self._insured.items()][: 1 if self._exact else None]
-        if any(fill(needs, hosts, offering)[1] for offering, needs in promised):
+        if any(fill(needs, bins, offering)[1] for offering, needs in promised):
             return
         held = grouped(self.kept, lambda each: each.node)
         free = [
-            Filling(host, total(each.amounts for each in held.get(host.node.name, ())))
-            for host in hosts
-            if host.node
+            Filling(bin, total(each.amounts for each in held.get(bin.node.name, ())))
+            for bin in bins
+            if bin.node
         ]
         first_fit, self.uninsured = FirstFit(free), 0
         for shape in sorted(self.added, key=lambda each: -dict(each.requests).get("cpu", 0)):
-            need = Need(Constraints(requests=shape.requests, node_terms=shape.terms))
+            need = Footprint(Constraints(requests=shape.requests, node_terms=shape.terms))
             left = first_fit.place(need, self.added[shape], partial(_selected, need))
             self.added -= Counter({shape: left})
             self.spent.subtract({name: amount * left for name, amount in shape.requests})
 
-    def _order(self, shape: Shape, copies: int) -> int:
+    def _add_copies(self, shape: PlaceholderSpec, copies: int) -> int:
         if copies := min(copies, self._affordable(dict(shape.requests), self.spent)):
             self.added[shape] += copies
             self.spent.update({name: amount * copies for name, amount in shape.requests})
         return copies
 
-    def _make_way(self, order: Order) -> bool:
+    def _make_way(self, batch: Batch) -> bool:
         """Placeholders must not use up the budget while pods need one that is unlike any of them."""
-        wanted = Counter({name: amount for name, amount in order.shape.requests if name != PODS})
+        wanted = Counter({name: amount for name, amount in batch.shape.requests if name != PODS})
         if self._affordable(wanted, self.spent) or any(Counter(each.amounts) >= wanted for each in self.kept):
             return False
         unused = self._unused(self.kept)[0]
@@ -196,12 +210,5 @@ class _Sizing:
         return bool(gone)
 
 
-def _selected(need: Need, host: Host) -> bool:
-    return host.node is not None and need.constraints.selects(host.node)
-
-
-def _merged(parts: Iterable[Counter[Need]]) -> Counter[Need]:
-    found: Counter[Need] = Counter()
-    for part in parts:
-        found.update(part)
-    return found
+def _selected(need: Footprint, bin: Bin) -> bool:
+    return bin.node is not None and need.constraints.selects(bin.node)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from spotkeeper.headroom.model import Target
+from spotkeeper.headroom.model import HeadroomRequest
 from spotkeeper.kube.model.scheduling import Node
 from spotkeeper.kube.model.selectors import Requirement, Selector
 from spotkeeper.names import NODE_GROUP_LABEL, NODE_POOL_LABEL
@@ -21,22 +21,24 @@ def is_node_pool(pool: str) -> bool:
     return pool.startswith(_NODE_POOL)
 
 
-def of_node_pool(name: str, headroom: int | Literal["auto"], nodes: Iterable[Node]) -> Target:
+def of_node_pool(name: str, headroom: int | Literal["auto"], nodes: Iterable[Node]) -> HeadroomRequest:
     members = [node for node in nodes if node.labels.get(NODE_POOL_LABEL) == name]
     selector = Selector((Requirement(NODE_POOL_LABEL, "In", (name,)), *_shared(members, _PLATFORM)))
-    return Target(pool_name(name), headroom, frozenset(node.name for node in members), selector, True)
+    return HeadroomRequest(
+        pool_name(name), headroom, frozenset(node.name for node in members), selector, True
+    )
 
 
 def of_group(
     pool: str, headroom: int | Literal["auto"], members: Sequence[Node], node_groups: Sequence[str]
-) -> Target:
+) -> HeadroomRequest:
     """`node_groups` are EKS's names for its group and for the one that stands in. Empty where it has none."""
     rules = _shared(members, _PLATFORM)
     if all(node_groups):
         rules.append(Requirement(NODE_GROUP_LABEL, "In", tuple(node_groups)))
     else:
         rules += _shared(members, _GROUP_NAMES)
-    return Target(pool, headroom, frozenset(node.name for node in members), Selector(tuple(rules)))
+    return HeadroomRequest(pool, headroom, frozenset(node.name for node in members), Selector(tuple(rules)))
 
 
 def _shared(nodes: Sequence[Node], keys: Iterable[str]) -> list[Requirement]:

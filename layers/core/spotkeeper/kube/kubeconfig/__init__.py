@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spotkeeper.kube.client import Api, KubeconfigError
 from spotkeeper.kube.kubeconfig import credentials, files
-from spotkeeper.kube.kubeconfig.document import Choice, Cluster, User, choose, parse
+from spotkeeper.kube.kubeconfig.document import Cluster, Selection, User, choose, parse
 from spotkeeper.kube.proxies import ProxyError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -25,8 +25,8 @@ def from_file(path: Path | None = None, context: str | None = None) -> Api:
     with _blaming(f"the kubeconfig {os.pathsep.join(map(str, paths))}"):
         documents = files.read_all(paths, required=path is not None)
         if path or context or any(each.current_context for each in documents) or not _pods_server():
-            choice = choose(documents, context)
-            return _connect(choice, lambda: choose(files.read_all(paths), choice.context).user)
+            selection = choose(documents, context)
+            return _connect(selection, lambda: choose(files.read_all(paths), selection.context).user)
     return from_service_account()
 
 
@@ -45,8 +45,8 @@ def from_secret(text: str, name: str) -> Api:
             raise KubeconfigError(
                 f"it uses {', '.join(sorted(used))}; it must hold a token or a certificate itself"
             )
-        choice = choose([document], None)
-        return _connect(choice, lambda: choice.user)
+        selection = choose([document], None)
+        return _connect(selection, lambda: selection.user)
 
 
 def from_service_account() -> Api:
@@ -58,7 +58,7 @@ def from_service_account() -> Api:
     with _blaming("the pod's service account"):
         own = SERVICE_ACCOUNT / "namespace"
         namespace = files.read(own).decode(errors="replace").strip() if own.is_file() else ""
-        return _connect(Choice("", server, cluster, user, namespace), lambda: user)
+        return _connect(Selection("", server, cluster, user, namespace), lambda: user)
 
 
 def _pods_server() -> str | None:
@@ -68,17 +68,17 @@ def _pods_server() -> str | None:
     return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
 
 
-def _connect(choice: Choice, reread: credentials.Reread) -> Api:
-    login = credentials.Renewing(partial(credentials.obtain, choice, reread))
+def _connect(selection: Selection, reread: credentials.Reread) -> Api:
+    login = credentials.Renewing(partial(credentials.obtain, selection, reread))
     return Api(
-        choice.server,
+        selection.server,
         lambda: login.current().tls,
         lambda: login.current().authorization,
-        context=choice.context,
-        namespace=choice.namespace,
-        server_name=choice.cluster.tls_server_name or None,
-        proxy=choice.cluster.proxy_url.strip() or None,
-        headers=credentials.impersonation(choice.user),
+        context=selection.context,
+        namespace=selection.namespace,
+        server_name=selection.cluster.tls_server_name or None,
+        proxy=selection.cluster.proxy_url.strip() or None,
+        headers=credentials.impersonation(selection.user),
         on_unauthorized=login.expire,
     )
 

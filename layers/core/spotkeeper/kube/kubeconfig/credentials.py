@@ -17,7 +17,7 @@ import urllib3
 
 from spotkeeper.kube.client import KubeconfigError
 from spotkeeper.kube.kubeconfig import files, plugins
-from spotkeeper.kube.kubeconfig.document import AuthProvider, Choice, User
+from spotkeeper.kube.kubeconfig.document import AuthProvider, Selection, User
 from spotkeeper.kube.proxies import basic
 
 REREAD_SECONDS = 60  # kubelet rotates a service account's token, and its own certificate, in place
@@ -57,10 +57,10 @@ class Renewing:
             self._credential = replace(self._credential, expires=0)
 
 
-def obtain(choice: Choice, reread: Reread) -> Credential:
+def obtain(selection: Selection, reread: Reread) -> Credential:
     """In client-go's order: what the kubeconfig holds or names comes before a plugin."""
-    cluster, user = choice.cluster, choice.user
-    if choice.server.startswith("http:"):  # kubectl sends no credentials in the clear
+    cluster, user = selection.cluster, selection.user
+    if selection.server.startswith("http:"):  # kubectl sends no credentials in the clear
         return Credential(_tls(b"", False, b"", b""))
     authority = _content(
         cluster.certificate_authority_data, cluster.certificate_authority, "certificate-authority"

@@ -127,7 +127,7 @@ class Document(Section):
 
 
 @dataclass(frozen=True, repr=False)
-class Choice:
+class Selection:
     context: str
     server: str  # with its scheme
     cluster: Cluster
@@ -192,7 +192,7 @@ def _tree(content: bytes) -> object:
     return loader.construct_document(root) or {}
 
 
-def choose(documents: Sequence[Document], context: str | None) -> Choice:
+def choose(documents: Sequence[Document], context: str | None) -> Selection:
     """The first document that sets the current context wins, as does the first to define each name."""
     contexts = _first_wins((e.name, e.context) for each in documents for e in each.contexts)
     clusters = _first_wins((e.name, e.cluster) for each in documents for e in each.clusters)
@@ -214,7 +214,7 @@ def choose(documents: Sequence[Document], context: str | None) -> Choice:
     user = users.get(wanted.user) or User.model_construct()
     if problem := _contradiction(cluster.given() | user.given()):
         raise KubeconfigError(f"the context {name!r} has {problem}")
-    return Choice(name, server, cluster, user, wanted.namespace)
+    return Selection(name, server, cluster, user, wanted.namespace)
 
 
 def _first_wins(entries: Iterable[tuple[str, T]]) -> dict[str, T]:

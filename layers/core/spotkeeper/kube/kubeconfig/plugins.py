@@ -17,7 +17,7 @@ EXTENSION = "client.authentication.k8s.io/exec"
 SECONDS = 300  # enough for a person to log in through a browser
 
 
-class Status(Section):
+class ExecStatus(Section):
     token: str = ""
     certificate: str = Field("", alias="clientCertificateData")
     key: str = Field("", alias="clientKeyData")
@@ -26,10 +26,10 @@ class Status(Section):
 
 class Answer(Section):
     api_version: str = Field("", alias="apiVersion")
-    status: Status | None = None
+    status: ExecStatus | None = None
 
 
-def run(plugin: Plugin, cluster: Cluster, authority: bytes) -> Status:
+def run(plugin: Plugin, cluster: Cluster, authority: bytes) -> ExecStatus:
     try:
         return _status(plugin, _output(plugin, cluster, authority))
     except KubeconfigError as error:
@@ -82,7 +82,7 @@ def _described(cluster: Cluster, authority: bytes) -> Json:
     return {**{key: value for key, value in fields.items() if value}, "config": config}
 
 
-def _status(plugin: Plugin, output: bytes) -> Status:
+def _status(plugin: Plugin, output: bytes) -> ExecStatus:
     try:
         answer = load(output, Answer)
     except KubeconfigError as error:

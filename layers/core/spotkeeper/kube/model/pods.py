@@ -15,9 +15,8 @@ from spotkeeper.names import DRAINING, PREFIX
 from spotkeeper.values import Json
 
 HASH_LABEL = "pod-template-hash"
-RELEASED_VALUE = (
-    "spotkeeper-released"  # of the label by which a pod that keeps its hash has left its ReplicaSet
-)
+# A pod that must keep its hash leaves its ReplicaSet by getting this value in another label.
+RELEASED_VALUE = "spotkeeper-released"
 RELEASED = PREFIX + "released"  # a label that holds the hash, and an annotation that holds a `Release`
 WITHDRAWN_VALUE = "spotkeeper-withdrawn"  # of a label by which a pod's Services no longer select it
 NO_HAND_OVER_ANNOTATION = PREFIX + "hand-over-failed"
@@ -71,10 +70,10 @@ class Release:
     changed: Labels = field(default_factory=dict)  # in place of removing the hash, as they were before
     withdrawn: Labels = field(default_factory=dict)  # the labels that were changed, as they were before
     withdrawn_at: float = 0
-    protected_until: float = 0  # set where its do-not-disrupt is ours
+    protected_until: float = 0  # set where we gave it its karpenter.sh/do-not-disrupt
     protection: str = ""  # the value that we wrote
     own_protection: str = ""  # the value that ours has replaced
-    as_daemon: bool = False  # its daemonset-pod is ours
+    as_daemon: bool = False  # we gave it cluster-autoscaler's daemonset-pod annotation
 
     @classmethod
     def parse(cls, text: str | None) -> Self | None:
@@ -94,7 +93,7 @@ class Pod:
     name: str
     uid: str
     node: str = ""
-    labels: Labels = field(default_factory=dict)  # as they were before any withdrawal
+    labels: Labels = field(default_factory=dict)  # as they were before it was withdrawn from Services
     annotations: Labels = field(default_factory=dict)
     owner: Owner | None = None  # its controller; for a released pod, the ReplicaSet that it left
     release: Release | None = None
@@ -111,8 +110,8 @@ class Pod:
     succeeded: bool = False
     killed: bool = False  # a container of it ended by SIGKILL, and not for lack of memory
     grace: int = 30
-    pre_stop: int = 0  # seconds that it sleeps before its last container's signal
-    pause: int = 0  # and before its first's
+    pre_stop: int = 0  # the longest preStop sleep among its containers, in seconds
+    pause: int = 0  # the shortest, after which the first of them gets its SIGTERM
     hooked: bool = False  # a container has a preStop hook
     containers: tuple[str, ...] = ()
     address: str = ""

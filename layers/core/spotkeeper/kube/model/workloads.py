@@ -18,7 +18,7 @@ REVISION_LABEL = "controller-revision-hash"
 
 @dataclass(frozen=True, slots=True)
 class ReplicaSet:
-    """Or a StatefulSet, which has the fields that a drain reads."""
+    """A ReplicaSet or a StatefulSet, cut down to what a drain reads."""
 
     name: str
     uid: str
@@ -78,7 +78,7 @@ class ReplicaSet:
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
-    """Or an Argo Rollout."""
+    """A Deployment or an Argo Rollout."""
 
     name: str
     uid: str

@@ -85,7 +85,7 @@ def _pod_affinity(pod: NewPod, market: Market) -> list[Json]:
     """Each sibling in the market draws the pod to all of its nodes, as hard as it may repel it from one."""
     own = pod.spec.preferred_pods
     weight = max((term.weight for term in own + pod.spec.avoided_pods), default=WEIGHT)
-    # By side, since the scheduler also draws a new pod by the terms of those that select it.
+    # By market, since the scheduler also draws a new pod by the terms of those that select it.
     term = {"topologyKey": market_key(market), "labelSelector": _siblings(pod, {SIDE_LABEL: market})}
     return _prefer(pod, "podAffinity", bool(own), [{"weight": weight, "podAffinityTerm": term}], first=True)
 

@@ -1,4 +1,4 @@
-"""The objects of one case while it is played, as the planner reads them."""
+"""The objects of one case while it is simulated, as the planner reads them."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -16,11 +16,11 @@ from spotkeeper.kube.model.webhooks import Webhook
 from spotkeeper.kube.model.workloads import Admission, Budget, Claim, Namespace, Quota, Workload
 
 
-class State:
-    """Implements `ClusterCache`. `played` is what stands for each of the case's workloads."""
+class CaseCache:
+    """Implements `ClusterCache`. `simulated` is what stands for each of the case's workloads."""
 
-    def __init__(self, case: Case, played: Mapping[Profile, Profile], changes: Collection[Change]) -> None:
-        self._case, self._snapshot, self.doomed = case, case.snapshot, case.scene.nodes
+    def __init__(self, case: Case, simulated: Mapping[Profile, Profile], changes: Collection[Change]) -> None:
+        self._case, self._snapshot, self.doomed = case, case.snapshot, case.scenario.nodes
         self.pods: dict[str, Pod] = {}
         self.profile_of: dict[str, Profile] = {}
         self._revisions: dict[str | None, Workload] = {}
@@ -30,20 +30,24 @@ class State:
         self._namespaces: dict[str, Namespace] = {}
         self._selected: dict[tuple[str, Selector], list[Pod]] = {}
         self._matches: dict[tuple[str, Selector], dict[str, bool]] = {}
-        for profile, stand_in in played.items():
-            self._add(profile, stand_in)
+        for profile, changed_profile in simulated.items():
+            self._add(profile, changed_profile)
         self._nodes = {name: self._sized(node, free) for name, (node, free) in case.offers.items()}
-        self._budgets = {(each.key[0], budget.name): budget for each in played for budget in each.budgets}
+        self._budgets = {
+            (each.namespace, budget.name): budget for each in simulated for budget in each.budgets
+        }
         self._others_healthy = {
             key: each.healthy - self._healthy(key[0], each) for key, each in self._budgets.items()
         }
         self._most_pods: dict[str, int] = {}
         for name in (
-            {each.demand.pod.namespace for each in case.shares if each.over_quota}
+            {each.demand.pod.namespace for each in case.assignments if each.over_quota}
             if Change.QUOTA not in changes
             else ()
         ):
-            copies = sum(not each.over_quota for each in case.shares if each.demand.pod.namespace == name)
+            copies = sum(
+                not each.over_quota for each in case.assignments if each.demand.pod.namespace == name
+            )
             self._most_pods[name] = self._count(name) + copies
 
     def put(self, pod: Pod) -> None:
@@ -177,13 +181,13 @@ class State:
     def targets(self, balancer: str, now: float) -> None:
         return None
 
-    def _add(self, profile: Profile, stand_in: Profile) -> None:
-        self._revisions |= stand_in.revisions
-        own = stand_in.pod.constraints.affinity
+    def _add(self, profile: Profile, changed_profile: Profile) -> None:
+        self._revisions |= changed_profile.revisions
+        own = changed_profile.pod.constraints.affinity
         is_met = all(
             any(rule.selector.matches(e.pod.labels) for e in self._case.group.profiles) for rule in own
         )
-        for pod in stand_in.settled_pods:
+        for pod in changed_profile.settled_pods:
             if not is_met:  # it runs beside a DaemonSet's pod, say, which a new node will have too
                 pod = replace(pod, constraints=replace(pod.constraints, affinity=()))
             self.profile_of[pod.uid] = profile

@@ -1,4 +1,4 @@
-"""Affinities to and from pods that no play of a workload holds, such as a DaemonSet's."""
+"""Affinities to and from pods that no simulation of a workload holds, such as a DaemonSet's."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,8 +30,8 @@ def bounds_of(profiles: Sequence[Profile], snapshot: Snapshot) -> dict[Profile, 
     """Of the few workloads that have any."""
     if not snapshot.sees_room:
         return {}
-    played = {pod.uid for profile in profiles for pod in profile.pods}
-    outside = [pod for pod in snapshot.pods if pod.uid not in played and pod.live and not pod.release]
+    simulated = {pod.uid for profile in profiles for pod in profile.pods}
+    outside = [pod for pod in snapshot.pods if pod.uid not in simulated and pod.live and not pod.release]
     affinities = {rule for each in profiles for rule in each.pod.constraints.affinity}
     aversions = {rule for each in profiles for rule in each.pod.constraints.anti_affinity}
     selected = _selected(affinities | aversions, outside, snapshot)

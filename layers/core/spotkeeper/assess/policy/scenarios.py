@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from spotkeeper.assess.model.report import Timing
-from spotkeeper.assess.model.snapshot import Machine, Snapshot
+from spotkeeper.assess.model.snapshot import MachineFacts, Snapshot
 from spotkeeper.assess.model.terms import AssessmentTerms, Scope
 from spotkeeper.assess.policy import timings
 from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
@@ -24,7 +24,7 @@ _LIFECYCLES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class Scenario:
     """These nodes get their notices together, and a replacement like each is Ready after `boot`."""
 
     name: str
@@ -50,7 +50,7 @@ def market_of(node: Node, snapshot: Snapshot) -> Market | None:
         return Market.ON_DEMAND
     labelled = (_LIFECYCLES.get(node.labels.get(key, "").lower()) for key in _LIFECYCLE_LABELS)
     return (
-        snapshot.machines.get(node.name, Machine()).market
+        snapshot.machines.get(node.name, MachineFacts()).market
         or node.market
         or next(filter(None, labelled), None)
         or (Market.ON_DEMAND if _CONTROL_PLANE in node.labels else None)
@@ -69,18 +69,18 @@ def spot_nodes(snapshot: Snapshot, terms: AssessmentTerms) -> list[Node]:
     return [node for node in nodes if terms.all_spot or market_of(node, snapshot) is not Market.ON_DEMAND]
 
 
-def scenes_of(snapshot: Snapshot, terms: AssessmentTerms) -> dict[Scope, list[Scene]]:
+def scenarios_of(snapshot: Snapshot, terms: AssessmentTerms) -> dict[Scope, list[Scenario]]:
     def model(node: Node) -> tuple[str | None, ...]:
         return node.labels.get(INSTANCE_TYPE_LABEL), node.labels.get(OS)
 
     alike = grouped(snapshot.nodes.values(), model)
     boots = {key: timings.boot_of(nodes, snapshot, terms.boot) for key, nodes in alike.items()}
 
-    def scene(name: str, nodes: list[Node]) -> Scene:
+    def scenario(name: str, nodes: list[Node]) -> Scenario:
         # Karpenter buys for the pods that it sees Pending, so they are released at once.
         bought = not any(NODE_POOL_LABEL in node.labels for node in nodes)
-        graces = (snapshot.machines.get(node.name, Machine()).grace_seconds for node in nodes)
-        return Scene(
+        graces = (snapshot.machines.get(node.name, MachineFacts()).grace_seconds for node in nodes)
+        return Scenario(
             name,
             {node.name: node for node in nodes},
             max((boots[model(node)] for node in nodes), key=lambda each: each.seconds),
@@ -89,10 +89,10 @@ def scenes_of(snapshot: Snapshot, terms: AssessmentTerms) -> dict[Scope, list[Sc
         )
 
     spot = sorted(spot_nodes(snapshot, terms), key=lambda node: node.name)
-    alone = {node.name: scene(node.name, [node]) for node in spot}
+    alone = {node.name: scenario(node.name, [node]) for node in spot}
     if terms.node is not None or "nodes" in snapshot.missing:
         return {Scope.NODE: list(alone.values())}
-    together = [scene(name, nodes) for name, nodes in grouped(spot, _type_and_zone).items()]
+    together = [scenario(name, nodes) for name, nodes in grouped(spot, _type_and_zone).items()]
     return {Scope.NODE: list(alone.values()), Scope.ZONE: together}
 
 

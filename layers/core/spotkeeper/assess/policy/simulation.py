@@ -1,4 +1,4 @@
-"""Playing one case on a virtual clock: under the drain's own planner, or under plain evictions."""
+"""Simulating one case on a virtual clock: under the drain's own planner, or under plain evictions."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from spotkeeper.assess.model.terms import AssessmentTerms
 from spotkeeper.assess.policy.cases import Case
 from spotkeeper.assess.policy.changes import Change
 from spotkeeper.assess.policy.profiles import Profile
-from spotkeeper.assess.policy.world import Succession, World
+from spotkeeper.assess.policy.world import PodTimeline, SimulatedCluster
 from spotkeeper.drain.model import decisions
 from spotkeeper.drain.model.decisions import Act, Decision, DrainingPod
 from spotkeeper.drain.model.requests import ARRIVED_SECONDS, ReplacementStatus
@@ -37,7 +37,7 @@ class Gap:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class SimulationResult:
     """Of each workload of a group, in order."""
 
     effects: tuple[Effect, ...]
@@ -51,16 +51,16 @@ class Outcome:
         return all(each.verdict is Verdict.SAFE for each in self.effects)
 
 
-def with_spotkeeper(case: Case, terms: AssessmentTerms, changes: Collection[Change] = ()) -> Outcome:
-    world = World(case, changes, terms.notice, REMOVED_SECONDS)
+def with_spotkeeper(case: Case, terms: AssessmentTerms, changes: Collection[Change] = ()) -> SimulationResult:
+    world = SimulatedCluster(case, changes, terms.notice, REMOVED_SECONDS)
     drain = _Drain(world, case)
     while not world.is_whole and drain.act():
         pass
     return _outcome(world, case, drain.handed_over)
 
 
-def without_spotkeeper(case: Case, terms: AssessmentTerms) -> Outcome:
-    world = World(case, (), terms.notice, terms.forget_seconds)
+def without_spotkeeper(case: Case, terms: AssessmentTerms) -> SimulationResult:
+    world = SimulatedCluster(case, (), terms.notice, terms.forget_seconds)
 
     def evict() -> None:
         waiting = [pod for pod in world.on_doomed_nodes() if pod.live]
@@ -76,7 +76,7 @@ def without_spotkeeper(case: Case, terms: AssessmentTerms) -> Outcome:
     return _outcome(world, case, ())
 
 
-def _is_evictable(pod: Pod, world: World) -> bool:
+def _is_evictable(pod: Pod, world: SimulatedCluster) -> bool:
     """As the API server answers."""
     budgets = world.namespace(pod.namespace).budgets.selecting(pod.labels)
     if not budgets or not pod.started or pod.withdrawn:
@@ -85,13 +85,13 @@ def _is_evictable(pod: Pod, world: World) -> bool:
 
 
 class _Drain:
-    def __init__(self, world: World, case: Case) -> None:
+    def __init__(self, world: SimulatedCluster, case: Case) -> None:
         self._world = world
         self.handed_over: set[str] = set()
         self._unrouted_at: dict[str, float] = {}
-        self._request = case.scene.request(world.began, world.deadline)
+        self._request = case.scenario.request(world.began, world.deadline)
         # The other workloads' pods matter only by being there, so one that is stopping stands for them all.
-        nodes = {each.demand.pod.node for each in case.shares} if case.waits_until else ()
+        nodes = {each.demand.pod.node for each in case.assignments} if case.waits_until else ()
         self._others = [Pod("", "others", f"others/{node}", node) for node in nodes]
         if self._others:
             world.at(world.began + case.waits_until, self._others.clear)
@@ -177,16 +177,14 @@ class _Drain:
             world.stop(pod.uid, grace_left(pod, self._request, world.now))
 
 
-def _outcome(world: World, case: Case, handed_over: Collection[str]) -> Outcome:
-    profiles, successions = case.group.profiles, world.successions.values()
-    stops = (
-        world.now + PROXY_SECONDS if each.stopped_at is None else each.stopped_at for each in successions
-    )
+def _outcome(world: SimulatedCluster, case: Case, handed_over: Collection[str]) -> SimulationResult:
+    profiles, timelines = case.group.profiles, world.timelines.values()
+    stops = (world.now + PROXY_SECONDS if each.stopped_at is None else each.stopped_at for each in timelines)
     shutdown = max(each.pod.pre_stop + each.stop.seconds for each in profiles)
-    return Outcome(
+    return SimulationResult(
         tuple(effect_of(each, world.counts[each]) for each in profiles),
-        tuple(_gap([e for e in successions if e.profile is each], world, handed_over) for each in profiles),
-        tuple(any(e.on_new_node for e in successions if e.profile is each) for each in profiles),
+        tuple(_gap([e for e in timelines if e.profile is each], world, handed_over) for each in profiles),
+        tuple(any(e.on_new_node for e in timelines if e.profile is each) for each in profiles),
         tuple(world.preempted_at),
         min(max(stops, default=world.began) + shutdown, world.deadline) - world.began,
     )
@@ -213,13 +211,15 @@ def _whole(seconds: float) -> int | None:
     return None if seconds == inf else max(1, ceil(seconds - 0.5))
 
 
-def _gap(successions: Sequence[Succession], world: World, handed_over: Collection[str]) -> Gap | None:
+def _gap(
+    timelines: Sequence[PodTimeline], world: SimulatedCluster, handed_over: Collection[str]
+) -> Gap | None:
 
     def since_notice(at: float | None) -> float | None:
         return None if at is None else at - world.began
 
     stopped = [
-        (each, each.stopped_at) for each in successions if each.pod.serving and each.stopped_at is not None
+        (each, each.stopped_at) for each in timelines if each.pod.serving and each.stopped_at is not None
     ]
     if not stopped:
         return None
