@@ -84,7 +84,6 @@ def play(way: str) -> dict[str, int]:
             )
             until(lambda: len(list(sandbox.cluster.api.items("/api/v1/nodes"))) == 2, "a spare node")
         time.sleep(3)
-        _backdate_targets(sandbox)
         for each in balancers.values():
             front.settle(each, timeout=300)
         meters = {kind: stack.enter_context(front.meter(each)) for kind, each in balancers.items()}
@@ -116,14 +115,6 @@ def _build(sandbox: Sandbox, front: Front, voluntary: bool) -> dict[str, str]:
     cluster.apply(deployment("web", 1, template("web", start=START)), namespace=gated)
     cluster.settle()
     return balancers
-
-
-def _backdate_targets(sandbox: Sandbox) -> None:
-    """Those that are there before the measurement need not wait minutes for their first health check."""
-    with sandbox.cloud.balancers() as balancers:
-        for balancer in balancers.all.values():
-            for target in balancer.targets.values():
-                target.registered_at -= balancer.pace.registration
 
 
 def _remove(sandbox: Sandbox, old: Instance, way: str) -> None:
