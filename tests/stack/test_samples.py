@@ -10,6 +10,7 @@ from spotkeeper.capacity.model.groups import LaunchFailure
 from spotkeeper.capacity.model.notices import read_event
 from spotkeeper.guard.model import read_eviction
 from spotkeeper.jobs.drain import drain
+from spotkeeper.nodes.clusters import NoSuchCluster
 from spotkeeper.shares.policy.admission import read_request
 from spotkeeper_sandbox.stack.patterns import matches
 from spotkeeper_sandbox.stack.triggers import Triggers
@@ -77,8 +78,14 @@ def test_the_request_from_cloudformation_names_the_templates_custom_resource(sta
 
 
 def test_the_call_to_resume_a_drain_parses():
+    class Unreachable:
+        def enter(self, cluster):
+            raise NoSuchCluster(cluster)
+
     served = []
-    drain(None, None, SAMPLES["resume"], lambda context, clusters, cluster, _: served.append(cluster))
+    drain(
+        None, Unreachable(), SAMPLES["resume"], lambda context, clusters, cluster, _: served.append(cluster)
+    )
     assert served == ["demo"]
 
 
