@@ -69,15 +69,17 @@ def test_every_last_call_can_be_made_before_its_deadline(nodes, workloads):
 
 
 @pytest.mark.parametrize(
-    ("pods", "tainted", "ago", "released"),
-    [(30, True, 1, True), (600, False, 1, True), (600, True, 1, False), (600, True, 6, True)],
+    ("pods", "by_karpenter", "ago", "released"),
+    [(30, True, 1, True), (600, False, 1, True), (600, True, 1, False), (600, True, 13, True)],
 )
-def test_a_storms_releases_wait_for_karpenter_to_buy_for_the_old_pods(pods, tainted, ago, released):
+def test_a_storms_releases_wait_for_karpenter_to_buy_for_the_old_pods(pods, by_karpenter, ago, released):
     owned = [replica(n, "doomed", ready=True) for n in range(pods)]
     request = replace(notice(ago), replacement=ReplacementStatus.NONE)
-    draining = [DrainingPod(pod, request, by_karpenter=True, karpenter_buys=tainted) for pod in owned]
+    draining = [DrainingPod(pod, request, by_karpenter=by_karpenter) for pod in owned]
     releases = [
         d for d in plan(draining, {"doomed"}, FakeCache(pods, owned=owned), NOW) if d.act is Act.RELEASE
     ]
     assert bool(releases) == released
-    assert {each.protected_until for each in releases} <= {NOW - ago + 102}  # and so never renewed
+    assert {each.protected_until for each in releases} <= {
+        (NOW - ago + 102) * by_karpenter
+    }  # and so never renewed

@@ -80,6 +80,7 @@ class Karpenter:
             for mirror in self._state.mirrors:
                 mirror.start()
                 exits.callback(mirror.close)
+            exits.callback(self._state.workers.shutdown)
             queue = EvictionQueue(api, self._state)
             exits.callback(queue.close)
             self.evictions, self._lifecycle = queue.attempts, Lifecycle(api, self._state, queue)
@@ -157,9 +158,16 @@ class Karpenter:
             self._hear(self._messages.popleft())
         while self._changes:
             self._see(*self._changes.popleft(), now)
-        for claim in list(self._state.claims):
+
+        def reconcile(claim: NodeClaim) -> None:
             with suppress(ClusterError):
                 self._lifecycle.step(claim, now)
+
+        claims = list(self._state.claims)
+        tainting = [each for each in claims if each.deleted_at and each.draining_since is None]
+        list(self._state.workers.map(reconcile, tainting))
+        for claim in (each for each in claims if each not in tainting):  # these seldom make a call
+            reconcile(claim)
         self._provisioner.step(now)
         self._disruption.step(now)
 

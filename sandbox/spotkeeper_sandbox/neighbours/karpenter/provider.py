@@ -92,8 +92,10 @@ class Provider:
         if not reply["Instances"]:
             self.failed.append(f"{market}: {reply['Errors'][0]['ErrorCode']}")
             return None
-        self.launched.append(self._sandbox.cloud.instance(reply["Instances"][0]["InstanceIds"][0]))
-        return self.launched[-1]
+        self.launched.append(
+            instance := self._sandbox.cloud.instance(reply["Instances"][0]["InstanceIds"][0])
+        )
+        return instance
 
     def terminate(self, instance_id: str) -> bool:
         """Whether it is gone."""

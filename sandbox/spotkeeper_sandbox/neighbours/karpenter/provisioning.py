@@ -26,8 +26,7 @@ class Provisioner:
             self._batch.clear()
             simulation = state.simulate()
             state.nominate(simulation)
-            for host in simulation.new:
-                state.launch(host.offerings, host.keys)
+            list(state.workers.map(lambda host: state.launch(host.offerings, host.keys), simulation.new))
 
     def _triggers(self, uid: str) -> bool:
         if node := self._state.nodes.objects.get(uid):

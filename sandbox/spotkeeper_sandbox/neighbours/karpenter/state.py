@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from spotkeeper.kube.model.scheduling import amounts
@@ -58,6 +59,7 @@ class State:
     ) -> None:
         self.provider, self.pool, self.timings, self.version = provider, pool, timings, version
         self.claims: list[NodeClaim] = []
+        self.workers = ThreadPoolExecutor(50)  # it reconciles and launches NodeClaims side by side
         self.pods = plane.mirror("/api/v1/pods", changed)
         self.nodes = plane.mirror("/api/v1/nodes", changed)
         self.budgets = plane.mirror("/apis/policy/v1/poddisruptionbudgets", lambda *_: None)
@@ -71,8 +73,8 @@ class State:
         if not (instance := self.provider.launch(offerings)):
             return None
         offering = self.provider.offering(instance.instance_type, instance.zone, instance.market)
-        self.claims.append(NodeClaim(instance, replace(offering, available=True)))
-        return self.claims[-1]
+        self.claims.append(claim := NodeClaim(instance, replace(offering, available=True)))
+        return claim
 
     def node(self, claim: NodeClaim) -> Json | None:
         if not claim.node_uid:

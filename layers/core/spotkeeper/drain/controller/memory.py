@@ -10,7 +10,7 @@ from spotkeeper.drain.controller.books import Book
 from spotkeeper.drain.model.decisions import DrainingPod, Verdict
 from spotkeeper.drain.model.deferrals import Deferral
 from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, EventKind, Phase, Progress, Reporter
-from spotkeeper.drain.policy.deferrals import closing_taints, is_tainted_by_karpenter
+from spotkeeper.drain.policy.deferrals import closing_taints
 from spotkeeper.drain.policy.verdicts import reason_to_leave
 from spotkeeper.kube import nodes
 from spotkeeper.kube.model.pods import Pod
@@ -45,7 +45,6 @@ class MarkedNode:
             "node_broken": not gone and nodes.is_broken(self.raw, now),
             "unrouted_at": self.progress and self.progress.unrouted_at,
             "by_karpenter": NODE_POOL_LABEL in self.raw["metadata"].get("labels", {}),
-            "karpenter_buys": is_tainted_by_karpenter(self.raw),
             "deferral": self.deferral,
             "closing": self.deferral and closing_taints(self.raw),
         }

@@ -30,7 +30,7 @@ HANGING_SECONDS = 1
 THREADS = {
     Queue.FIRST_TRIES: 16,
     Queue.RETRIES: 8,
-    Queue.LAST_CALLS: 16,
+    Queue.LAST_CALLS: 48,  # a busy API server shares its time among the requests that are open
     Queue.PROGRESS: 4,
     Queue.DRY_RUNS: 2,
 }

@@ -85,7 +85,6 @@ class DrainingPod:
     unrouted_at: float | None = None  # when its node was taken out of load balancers
     node_broken: bool = False  # its kubelet has long reported the node as not Ready
     by_karpenter: bool = False  # its node is Karpenter's
-    karpenter_buys: bool = False  # for its node's pods, since it has tainted the node
     deferral: Deferral | None = None  # in a drain for the guard
     closing: tuple[Taint, ...] = ()  # then, the taints by which the drainer has closed its node
 

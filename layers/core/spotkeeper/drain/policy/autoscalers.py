@@ -14,7 +14,7 @@ from spotkeeper.values import NOTICE_SECONDS
 
 PROTECTED_SECONDS = 40
 RENEW_SECONDS = 20
-PURCHASE_SECONDS = 5  # for Karpenter to hear of a wave, and to close its batch a second later
+PURCHASE_SECONDS = 12  # for Karpenter to hear of a wave, and to close a batch of 10 s at most
 
 
 def keep_from_buying_twice(decision: Decision, now: float) -> None:
@@ -26,12 +26,12 @@ def keep_from_buying_twice(decision: Decision, now: float) -> None:
 
 
 def awaits_purchase(decision: Decision, backlog: int, now: float) -> bool:
-    """Karpenter buys at once for the pods on the nodes that it has tainted, unless they are released.
+    """Karpenter buys at once for the pods on the nodes that have a notice, unless they are released.
 
     For their successors it would buy only as fast as those are created and found unschedulable.
     """
     storm = decision.request.forced and queues.seconds_to_create(backlog) > PURCHASE_SECONDS
-    return storm and decision.draining.karpenter_buys and now < decision.since + PURCHASE_SECONDS
+    return storm and decision.draining.by_karpenter and now < decision.since + PURCHASE_SECONDS
 
 
 def _protect(decision: Decision, now: float) -> None:

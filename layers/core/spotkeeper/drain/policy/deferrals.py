@@ -36,10 +36,6 @@ _TAINTS = {
 _TAINTING = (Drainer.KARPENTER, Drainer.AUTOSCALER)  # they lift the taint when they give up
 
 
-def is_tainted_by_karpenter(node: Json) -> bool:
-    return any(_TAINTS.get(taint["key"]) is Drainer.KARPENTER for taint in node["spec"].get("taints", ()))
-
-
 def closing_taints(node: Json) -> tuple[Taint, ...]:
     """Those by which a drainer has closed the node. Empty while it is open."""
     spec = node["spec"]
