@@ -32,7 +32,7 @@ from spotkeeper.nodes.termination.dead_nodes import DeadNodes, may_be_down
 from spotkeeper.nodes.termination.losses import LossReporter
 from spotkeeper.nodes.termination.news import TURN_SECONDS
 from spotkeeper.nodes.termination.overrides import OverrideWarner
-from spotkeeper.nodes.termination.presumptions import Presumptions
+from spotkeeper.nodes.termination.presumptions import AGAIN_SECONDS, Presumptions
 from spotkeeper.nodes.termination.records import Records
 from spotkeeper.nodes.termination.reporter import ProgressReporter
 from spotkeeper.nodes.termination.terms import DrainTerms
@@ -40,7 +40,7 @@ from spotkeeper.telemetry import log
 from spotkeeper.values import NOTICE_SECONDS, Json
 
 WORKERS = 8
-IDLE_SECONDS = 5
+IDLE_SECONDS = 10
 RECORD_SECONDS = 20  # a function cordons first and records after, so a young request may have no departure
 
 
@@ -91,7 +91,9 @@ class TerminationController:
         self.stand_ins |= unwritable | self.stand_ins  # the first of each, which says when its drain began
         if not self._is_busy(marked):
             return None
-        return IDLE_SECONDS if marked and self._only_waits(found, due, now) else TURN_SECONDS
+        if not (marked and self._only_waits(found, due, now)):
+            return TURN_SECONDS
+        return AGAIN_SECONDS if any(map(_is_guarded, marked)) else IDLE_SECONDS
 
     def _only_waits(self, found: Mapping[str, Json], due: Mapping[str, Departure], now: float) -> bool:
         """Whether time alone brings no work before the next idle turn."""

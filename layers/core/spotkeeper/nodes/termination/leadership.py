@@ -90,7 +90,7 @@ class Contender:
                 news.hurry()
 
         def rest(seconds: float) -> None:
-            end = context.clock.now() + seconds - TURN_SECONDS
+            end = context.clock.now() + (seconds if seconds > TURN_SECONDS else 0)  # every wait lasts that
             news.wait(lambda: context.clock.now() >= min(end, context.until))
             if stop.is_set():
                 raise RuntimeError("the drain controller stopped")  # the standby, or a retry, takes over

@@ -30,7 +30,8 @@ def tell_leader(api: Api, now: float) -> None:
 
 class News:
     def __init__(self, api: Api) -> None:
-        self._informers, self._urgent = Informers(api, wake=lambda: None), threading.Event()
+        self._urgent, self._woken = threading.Event(), threading.Event()
+        self._informers = Informers(api, self._woken.set)
         self._seen: frozenset[str] | None = None
 
     def close(self) -> None:
@@ -39,11 +40,14 @@ class News:
     def hurry(self) -> None:
         """From any thread."""
         self._urgent.set()
+        self._woken.set()
 
     def wait(self, is_time: Callable[[], bool]) -> None:
         """Until there is news, or it is time anyway. A watch that is down counts as news."""
-        while not (self._urgent.wait(TURN_SECONDS) or self._has_changed() or is_time()):
-            pass
+        self._urgent.wait(TURN_SECONDS)
+        while not (self._has_changed() or self._urgent.is_set() or is_time()):
+            self._woken.wait(TURN_SECONDS)
+            self._woken.clear()
         self._urgent.clear()
 
     def _has_changed(self) -> bool:
