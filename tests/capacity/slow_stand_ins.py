@@ -5,7 +5,9 @@ import math
 from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.providers import nodegroups
 from spotkeeper.jobs.uninstall import uninstall
+from spotkeeper.names import MADE_BY_TAG
 from spotkeeper.operate import twins
+from spotkeeper_sandbox.cloud.api.nodegroups import note
 from spotkeeper_sandbox.waiting import until
 from tests.capacity.slow_fallback_group import SPARE, WEIGHTED, desired, lose, resize, spare
 from tests.capacity.slow_lost_tags import run
@@ -100,3 +102,16 @@ def test_a_return_ends_when_its_node_is_gone_and_we_have_no_record_of_ending_it(
     moved = len(world.said("moved"))
     left = uninstall(world.context(60), world.clusters, {"cluster": "demo"})["left"]
     assert (moved, left) == (1, [])
+
+
+def test_a_twin_keeps_its_nodes_when_its_maximum_follows_its_node_groups(world, monkeypatch):
+    world.cloud.timings.nodegroup_sync = 3600
+    old, *_ = add_pair(world)
+    eks, twin = world.cloud.client("eks"), "eks-pool-on-demand"
+    with world.cloud.groups() as groups:
+        note(next(each for each in groups if each.name == twin), tags={MADE_BY_TAG: "connect"})
+    eks.update_nodegroup_config(clusterName="demo", nodegroupName="pool", scalingConfig={"maxSize": 40})
+    lose(world, old)
+    listed = {each.name: each.group for each in world.context(5).reader.listings()}
+    assert nodegroups.follow(as_admin(world, monkeypatch), listed["pool"], listed[twin])
+    assert (desired(world, twin), world.cloud.group(twin)["MaxSize"]) == (1, 40)

@@ -99,6 +99,8 @@ def follow(aws: Aws, group: Group, twin_group: Group | None) -> str | None:
     if not (source and twin and is_ours(twin)) or {source["status"], twin["status"]} != {"ACTIVE"}:
         return None
     for what, operation, request in updates(source, twin):
+        if twin_group and "scalingConfig" in request:  # or EKS writes its own copy of these, which may be old
+            request["scalingConfig"] |= {"minSize": twin_group.min_size, "desiredSize": twin_group.desired}
         aws.call("eks", operation, clusterName=group.cluster, nodegroupName=twin["nodegroupName"], **request)
         return what
     return None
