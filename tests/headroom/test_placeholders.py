@@ -100,12 +100,19 @@ def test_one_on_a_cordoned_node_is_asked_for_again(world):
 def test_a_node_groups_placeholders_go_to_its_own_nodes_and_tolerate_their_taint(world):
     cluster = world.cluster
     for id in full_pool(world, nodegroup="workers"):
-        cluster.kubectl("taint", "node", world.node(id)["metadata"]["name"], "team=a:NoSchedule")
+        cluster.kubectl(
+            "taint",
+            "node",
+            world.node(id)["metadata"]["name"],
+            "team=a:NoSchedule",
+            "karpenter.sh/disrupted:NoSchedule",
+        )
     cluster.add_node("foreign")
     world.reconcile()
     (pod,) = placeholders(cluster)
     assert "nodeName" not in pod["spec"]
     assert {"key": "team", "value": "a", "effect": "NoSchedule"} in pod["spec"]["tolerations"]
+    assert "karpenter.sh/disrupted" not in str(pod["spec"]["tolerations"])
     add_spare(cluster, **{"eks.amazonaws.com/nodegroup": "workers"})
 
 

@@ -1,3 +1,4 @@
 from tests.capacity.conftest import world
+from tests.drain.conftest import rbac, site
 
-__all__ = ["world"]
+__all__ = ["rbac", "site", "world"]

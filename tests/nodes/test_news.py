@@ -11,11 +11,11 @@ from spotkeeper.nodes.termination.controller import IDLE_SECONDS, TerminationCon
 from spotkeeper_sandbox.cluster.objects import deployment, pod, template
 from spotkeeper_sandbox.waiting import until
 from tests.drain.proxy import proxied
-from tests.drain.site import ReplacementStatus, Site, forced
+from tests.drain.site import ReplacementStatus, forced
 
 
-def test_the_leader_rests_until_it_is_told_of_news_which_leaves_no_trace(cluster):
-    api = cluster.member_api
+def test_the_leader_rests_until_it_is_told_of_news_which_leaves_no_trace(site, cluster):
+    api = site.api
     marks.mark(api, cluster.node(cluster.add_node("doomed")), forced(), time.time())
     with ThreadPoolExecutor(1) as thread, closing(news.News(api)) as listener:
 
@@ -45,8 +45,7 @@ def test_turns_are_far_apart_until_the_deadline_is_near(world):
     assert controller.turn(api) == news.TURN_SECONDS
 
 
-def test_a_full_node_is_read_again_only_when_a_pod_leaves_it(cluster):
-    site = Site(cluster)
+def test_a_full_node_is_read_again_only_when_a_pod_leaves_it(site, cluster):
     site.deploy(deployment("web", 1, template("web", cpu="3")))
     cluster.apply(pod("filler", template("filler", cpu="3"), nodeName="spare"))
     site.mark(forced(replacement=ReplacementStatus.COMING))

@@ -36,16 +36,16 @@ _TAINTS = {
 _TAINTING = (Drainer.KARPENTER, Drainer.AUTOSCALER)  # they lift the taint when they give up
 
 
+def is_closing(taint: Taint) -> bool:
+    by_eks = (taint.key, taint.value) == (NODE_GROUP_LABEL, "unschedulable")
+    return taint.effect == "NoSchedule" and (taint.key in _TAINTS or by_eks)
+
+
 def closing_taints(node: Json) -> tuple[Taint, ...]:
     """Those by which a drainer has closed the node. Empty while it is open."""
     spec = node["spec"]
     taints = (Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", ()))
-    found = [
-        each
-        for each in taints
-        if each.effect == "NoSchedule"
-        and (each.key in _TAINTS or (each.key, each.value) == (NODE_GROUP_LABEL, "unschedulable"))
-    ]
+    found = list(filter(is_closing, taints))
     return (*found, _CORDON) if spec.get("unschedulable") else tuple(found)
 
 

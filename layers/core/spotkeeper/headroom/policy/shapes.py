@@ -10,6 +10,7 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
+from spotkeeper.drain.policy.deferrals import is_closing
 from spotkeeper.headroom.model import (
     ONE_POD,
     PODS,
@@ -48,7 +49,10 @@ class PlaceholderSizer:
         rooms = self._rooms = [layout.room(node.name) for node in nodes]
         least = {name: min(each.get(name, 0) for each in rooms) for name in USUAL}
         self._quarter = {name: max(whole(name, 1), _down(name, least[name] // PARTS)) for name in USUAL}
-        taints = tuple(taint for taint in nodes[0].taints if all(taint in node.taints for node in nodes))
+        shared = (taint for taint in nodes[0].taints if all(taint in node.taints for node in nodes))
+        taints = tuple(
+            taint for taint in shared if not is_closing(taint)
+        )  # a drainer's says nothing of the pool
         self._plain = PlaceholderSpec(
             target.pool, (), ((target.selector,),), taints, strict=target.by_karpenter
         )
