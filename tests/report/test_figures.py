@@ -60,7 +60,7 @@ def test_repeats_and_order_change_no_figure_and_the_parts_add_up(seed):
 def test_with_no_history_every_figure_is_unknown():
     found = report(Day(number=TODAY))
     assert set(values(found).values()) == {None} and "covers none" in found.notes[0]
-    assert "<svg" not in page(found)
+    assert "<svg" not in page(found) and "node-hours" not in found.figures.fallback_hours.how
 
 
 def test_a_quiet_day_is_0_and_a_day_that_history_lacks_is_not():

@@ -77,6 +77,11 @@ def _if_live(usage: Usage, value: float) -> float | None:
     return round(value, 4) if usage.live_hours else None
 
 
+def _in_node_hours(usage: Usage) -> str:
+    hours = _if_live(usage, usage.fallback_node_hours)
+    return "" if hours is None else f": {words.number(hours)} node-hours"
+
+
 def _if_priced(usage: Usage, value: float, unpriced: bool = False) -> float | None:
     """A sum of nothing proves nothing while a price is missing."""
     return _if_live(usage, value) if value or not (unpriced or usage.unpriced_hours) else None
@@ -116,8 +121,7 @@ def _figures(sums: _Sums) -> Figures:
         fallback_hours=Figure(
             value=_if_live(usage, usage.fallback_hours),
             basis=Basis.ESTIMATED,
-            how="Time with more on-demand than declared, added up over the pools: "
-            f"{words.number(_if_live(usage, usage.fallback_node_hours))} node-hours. "
+            how=f"Time with more on-demand than declared, added up over the pools{_in_node_hours(usage)}. "
             "Sampled every 15 minutes.",
         ),
         spot_saved=Figure(
