@@ -2,10 +2,12 @@
 
 import re
 import socket
+import threading
 from base64 import b64decode
 
 import pytest
 
+from bench._command import on_terminal
 from spotkeeper.guard.registration import REGISTRATION, guard_manifest
 from spotkeeper.metrics import Metric
 from spotkeeper.shares.api.webhook import WEBHOOK, webhook_manifest
@@ -236,6 +238,36 @@ def test_a_healthy_stack_passes_and_nothing_is_changed(site):
     assert "0 failures, 1 warning" in result.out and "nobody gets the alarms" in result.out
     assert site.writes() == []
     assert [call.denial for call in site.cloud.calls if not call.allowed] == []
+
+
+def test_a_terminal_shows_findings_and_what_is_awaited_before_the_dry_runs_end(site):
+    site.group()
+    seen, shown = threading.Event(), ""
+
+    def hold(call):
+        if call.name == "ec2:RunInstances":
+            seen.wait(60)
+
+    with site.cloud.intercept(hold):
+        for shown in on_terminal("doctor"):
+            if "nobody gets the alarms" in shown and "checking a launch for 1 pool" in shown:
+                seen.set()
+
+    assert seen.is_set() and "Ready for an interruption" in shown
+
+
+def test_pools_that_launch_alike_share_their_dry_runs(site):
+    site.group(1)
+    site.group(1, "-unlike")
+    policy = site.cloud.group(site.name)["MixedInstancesPolicy"]
+    policy["LaunchTemplate"]["LaunchTemplateSpecification"].pop("LaunchTemplateName", None)
+    site.group(1, "-alike", MixedInstancesPolicy=policy)
+    site.cloud.clear_calls()
+
+    findings = site.run("doctor", "--output", "json").json["findings"]
+
+    assert [each["level"] for each in findings if each["check"] == "launch"] == ["ok"] * 3
+    assert sum(call.name == "ec2:RunInstances" for call in site.cloud.calls) == 2
 
 
 def test_a_workload_that_would_have_an_outage_is_a_warning_with_the_price_of_its_fix(site):

@@ -12,6 +12,7 @@ from spotkeeper.drain.api import marks
 from spotkeeper.names import CAPACITY_TYPE_LABEL, MANAGED_TAG
 from spotkeeper.nodes.spotpools import SPOTPOOLS
 from spotkeeper.operate.connecting import Choices, Connection
+from spotkeeper.operate.disconnecting import Disconnection
 from spotkeeper.operate.login import Login
 from spotkeeper.operate.stack import find_stack
 from spotkeeper_sandbox.cluster.objects import daemon_set, deployment, stateful_set, template
@@ -115,10 +116,11 @@ def test_an_undo_that_is_stopped_after_each_change_is_finished_by_the_next(site)
     site.group()
     login = Login(None, None, None, None)
     connection = Connection(login, "demo", [site.name])
-    list(connection.connect(find_stack(login, "spotkeeper"), Choices(all_nodes=True), lambda _: False))
+    stack, decline = find_stack(login, "spotkeeper"), lambda _: False
+    list(connection.connect(stack, Choices(all_nodes=True), decline, decline))
 
     def undo():
-        return Connection(login, "demo", []).undo("spotkeeper", lambda _: True, print, lambda _: None)
+        return Disconnection(login, "demo", []).undo("spotkeeper", lambda _: True, print, lambda _: None)
 
     made = []
     while edit := next((each for each in undo() if each not in made), None):

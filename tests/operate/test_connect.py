@@ -15,7 +15,7 @@ from spotkeeper.drain.api import marks, pods
 from spotkeeper.jobs import uninstall
 from spotkeeper.kube.model.pods import RELEASED, Pod
 from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
-from spotkeeper.names import MANAGED_TAG
+from spotkeeper.names import MANAGED_TAG, NODE_POOL_LABEL
 from spotkeeper.nodes.spotpools import SPOTPOOLS
 from spotkeeper.operate import manifests
 from spotkeeper_sandbox.cloud import AwsError
@@ -77,6 +77,16 @@ def test_a_group_gets_a_hook_of_ours_unasked_unless_that_is_declined(site, group
     assert site.run("connect", "demo", "--group", site.name, *flags, typed=typed).code == 0
     assert site.hooks() == hooks
     assert ("put-lifecycle-hook" in printed) == ("spotkeeper-drain" in hooks)
+
+
+def test_yes_alone_neither_covers_other_nodes_nor_suspends_rebalancing(site):
+    site.group(managed=False, zones=3)
+    site.group(1, "-other", managed=False, labels={NODE_POOL_LABEL: "default"})
+
+    result = site.run("connect", "demo", "--group", site.name, "--yes", typed="y\ny\n")
+
+    assert "AZRebalance stays on" in result.out and "only --all-nodes covers" in result.err
+    assert site.cloud.group(site.name)["SuspendedProcesses"] == []
 
 
 def test_a_misspelt_opt_out_is_replaced_and_a_missing_cluster_tag_is_added(site):

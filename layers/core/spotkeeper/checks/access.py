@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from shlex import quote
+from shlex import join
 
 from spotkeeper.aws.session import AwsError
-from spotkeeper.checks.findings import Finding, Permission, failure
+from spotkeeper.checks.findings import Check, Finding, Permission, failure
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError, KubeconfigError
 from spotkeeper.names import CLUSTER_TAG, KUBECONFIG_SECRET
@@ -17,16 +17,16 @@ ASKERS = 8
 
 
 def connect_again(cluster: str, *options: str) -> str:
-    return f"run `{' '.join(('spotkeeper connect', quote(cluster), *options))}`"
+    return f"run `{join(('spotkeeper', 'connect', cluster, *options))}`"
 
 
 def shut_out(cluster: str, error: SpotkeeperError) -> Finding:
     reconnect = connect_again(cluster)
     status = error.status if isinstance(error, ClusterError | AwsError) else None
     if isinstance(error, ClusterError) and status == 401:
-        return failure("login", "cannot log in: 401 Unauthorized, as with no access entry", reconnect)
+        return failure(Check.LOGIN, "cannot log in: 401 Unauthorized, as with no access entry", reconnect)
     if isinstance(error, ClusterError) and status == 403:
-        return failure("rbac", f"is forbidden by the cluster's RBAC: {error}", reconnect)
+        return failure(Check.RBAC, f"is forbidden by the cluster's RBAC: {error}", reconnect)
     if status == 0 and not isinstance(error, KubeconfigError):
         fix = (
             "if the endpoint is private or limited to some addresses, set the stack's SubnetIds and "
@@ -50,4 +50,4 @@ def check_rights(api: Api, cluster: str, permissions: Sequence[Permission]) -> I
         replies = zip(permissions, threads.map(partial(api.create, REVIEWS), reviews), strict=True)
         lacking = [str(permission) for permission, reply in replies if not reply["status"]["allowed"]]
     if lacking:
-        yield failure("rbac", f"may not {some(lacking)}: RBAC is missing or old", connect_again(cluster))
+        yield failure(Check.RBAC, f"may not {some(lacking)}: RBAC is missing or old", connect_again(cluster))

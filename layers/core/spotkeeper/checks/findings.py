@@ -19,6 +19,19 @@ class Level(StrEnum):
     OK = "ok"
 
 
+class Check(StrEnum):
+    """The names of those checks that other code looks for."""
+
+    DRY_RUN = "dry-run"
+    GUARD = "guard"
+    LOGIN = "login"
+    NODE_ROLE = "node-role"
+    OUTAGE = "outage"
+    RBAC = "rbac"
+    SECOND_HANDLER = "second-handler"
+    UNASSESSED = "unassessed"
+
+
 class Finding(Value):
     """It concerns a pool, else a cluster, else the stack."""
 

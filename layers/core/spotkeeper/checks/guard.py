@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from spotkeeper.checks.access import connect_again
-from spotkeeper.checks.findings import Cover, Finding, digest, failure, fine, warning
+from spotkeeper.checks.findings import Check, Cover, Finding, digest, failure, fine, warning
 from spotkeeper.guard.registration import NAME, REGISTRATION
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.markets import market_of
@@ -22,14 +22,14 @@ def check_registration(api: Api, cluster: str, expected: str | None) -> Iterator
     found = next((digest(hook["clientConfig"].get("url", "")) for hook in hooks), None)
     fix, harm = connect_again(cluster), "so other tools' drains stop pods before their successors serve"
     if expected == "":
-        yield warning("guard", f"the guard is off, {harm}", f"{_TURN_ON} {fix}")
+        yield warning(Check.GUARD, f"the guard is off, {harm}", f"{_TURN_ON} {fix}")
         if found:
-            yield warning("guard", "a guard is registered, but the stack's is off", fix)
+            yield warning(Check.GUARD, "a guard is registered, but the stack's is off", fix)
     elif found and expected in (None, found):
-        yield fine("guard", "the cluster asks the guard about each eviction")
+        yield fine(Check.GUARD, "the cluster asks the guard about each eviction")
     else:
         state = "points at another address" if found else "is not registered"
-        yield failure("guard", f"the guard {state}, {harm}", fix)
+        yield failure(Check.GUARD, f"the guard {state}, {harm}", fix)
 
 
 def drained_by(node: Json) -> str | None:

@@ -12,7 +12,7 @@ from spotkeeper.capacity.model.questions import FallbackGroup
 from spotkeeper.capacity.policy import fitness
 from spotkeeper.capacity.policy.hooks import lifetime, limiting_hook
 from spotkeeper.checks.access import connect_again
-from spotkeeper.checks.findings import Finding, Level, failure, fine, warning
+from spotkeeper.checks.findings import Check, Finding, Level, failure, fine, warning
 from spotkeeper.names import CLUSTER_TAG, MANAGED_TAG, PREFIX, TWIN_OF_TAG, TWIN_TAG
 from spotkeeper.settings import Settings, is_managed
 from spotkeeper.values import count, some
@@ -39,10 +39,11 @@ def orphans(pools: Sequence[Pool]) -> Iterator[Finding]:
         if not any(twin.group.is_named(pool.settings.twin) for pool in peers):
             source, name = twin.group.tags[TWIN_OF_TAG], twin.group.nodegroup or twin.name
             message = f"it is the twin of {source}, which has been replaced, deleted or opted out"
-            connect = f"spotkeeper connect {quote(twin.cluster)}"
+            keep = connect_again(twin.cluster, "--group", source)
+            drop = connect_again(twin.cluster, "--undo", "--group", name)
             fix = (
-                f"run `{connect} --group {quote(source)}`; if the new one has another name, tag its group "
-                f"{TWIN_TAG}={name} and name that; or run `{connect} --undo --group {quote(name)}`"
+                f"{keep}; if the new one has another name, tag its group "
+                f"{TWIN_TAG}={name} and name that; or {drop}"
             )
             yield replace(failure("twin", message, fix), pool=twin.name)
 
@@ -59,16 +60,14 @@ def findings(pool: Pool, fallback: FallbackGroup | None) -> list[Finding]:
 
 
 def lapsed(lapse: Lapse) -> Finding:
-    connect = f"`spotkeeper connect {quote(lapse.cluster or 'CLUSTER')} --group {quote(lapse.pool)}`"
-    fix = (
-        f"run {connect}, and add what it does to the group's Terraform; if this was meant, run it with --undo"
-    )
+    connect = connect_again(lapse.cluster or "CLUSTER", "--group", lapse.pool)
+    fix = f"{connect}, and add what it does to the group's Terraform; if this was meant, run it with --undo"
     return replace(failure("protection", lapse.message, fix), pool=lapse.pool, cluster=lapse.cluster)
 
 
 def _connect(pool: Pool, *options: str) -> str:
     name = pool.group.nodegroup or pool.name
-    return connect_again(pool.cluster or "CLUSTER", "--group", quote(name), *options)
+    return connect_again(pool.cluster or "CLUSTER", "--group", name, *options)
 
 
 def _go_live(pool: Pool) -> str:
@@ -90,7 +89,7 @@ def _compensation(pool: Pool) -> Iterator[Finding]:
     strategy, why = pool.abilities.strategy, pool.abilities.obstacle
     if pool.settings.dry_run:
         fix = f"to go live, {_go_live(pool)}"
-        yield warning("dry-run", "it is only observed, so nothing is drained or replaced", fix)
+        yield warning(Check.DRY_RUN, "it is only observed, so nothing is drained or replaced", fix)
     if not pool.settings.compensate:
         yield warning("compensation", "compensate is off, so no replacement is bought", _unset("compensate"))
     elif strategy in _HOW:

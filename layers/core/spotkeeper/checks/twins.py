@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from shlex import quote
 
 import yaml
 
@@ -12,6 +11,7 @@ from spotkeeper.capacity.model.groups import Group
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import fitness
 from spotkeeper.capacity.providers import groups, nodegroups
+from spotkeeper.checks.access import connect_again
 from spotkeeper.checks.findings import Finding, failure, fine, warning
 from spotkeeper.drain.api import pods
 from spotkeeper.drain.policy import verdicts
@@ -32,14 +32,11 @@ def check_likeness(aws: Aws, pool: Pool, twin_group: Group) -> Iterator[Finding]
     source, twin = nodegroups.of_group(aws, pool.group), nodegroups.of_group(aws, twin_group)
     if not (source and twin):
         return
-    title, again = (
-        fitness.title(pool),
-        f"spotkeeper connect {quote(pool.cluster)} --group {pool.group.nodegroup}",
-    )
+    title, again = fitness.title(pool), connect_again(pool.cluster, "--group", pool.group.nodegroup)
     if lasting := nodegroups.lasting_differences(source, twin):
         yield warning("twin", f"{title} has another {' and '.join(lasting)}", "delete it, and make it again")
     for what, _, _ in nodegroups.updates(source, twin):
-        fix = f"run `{again}`" if nodegroups.is_ours(twin) else "update it with the tool that made it"
+        fix = again if nodegroups.is_ours(twin) else "update it with the tool that made it"
         yield warning("twin", f"{title} is behind in its {what}", fix)
 
 
@@ -49,7 +46,7 @@ def check_hook(aws: Aws, pool: Pool, other: Group) -> Iterator[Finding]:
         message = (
             f"{fitness.title(pool)} has no terminate hook, so an apply of its size ends a node undrained"
         )
-        fix = f"run `spotkeeper connect {quote(pool.cluster)} --group {quote(other.name)}`"
+        fix = connect_again(pool.cluster, "--group", other.name)
         yield failure("fallback", message, fix)
 
 

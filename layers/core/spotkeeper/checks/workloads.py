@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from spotkeeper.checks.findings import Finding, Level, failure, fine, warning
+from spotkeeper.checks.findings import Check, Finding, Level, failure, fine, warning
 from spotkeeper.drain.api.cache import APPS, CORE
+from spotkeeper.drain.policy import accounts
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.pods import HASH_LABEL, Pod
 from spotkeeper.shares.model.shares import SPOT_PERCENT
@@ -36,14 +37,14 @@ def sift(pods: Iterable[Json], spot_nodes: set[str]) -> tuple[list[str], list[tu
             continue
         if is_handler:
             handlers.append(_workload(pod))
-        elif not (pod.owner and pod.owner.kind in ("DaemonSet", "Node")):
+        elif accounts.is_counted(pod):
             on_spot.append((pod, images))
     return handlers, on_spot
 
 
 def check_handlers(handlers: Sequence[str], guarded: bool, observed: bool) -> Finding:
     """Where the guard is registered, a second handler is one more drainer."""
-    check, runs = "second-handler", f"a second interruption handler runs ({some(handlers)})"
+    check, runs = Check.SECOND_HANDLER, f"a second interruption handler runs ({some(handlers)})"
     fix = "uninstall it once spotkeeper covers every node that it does"
     if not handlers:
         return fine(check, "no second handler runs")
@@ -102,5 +103,5 @@ def _unfitness(pod: Pod, images: str) -> list[str]:
 
 
 def _workload(pod: Pod) -> str:
-    name = pod.owner.name.removesuffix(f"-{pod.template_hash}") if pod.owner else pod.name
-    return f"{pod.namespace}/{name}"
+    namespace, _, name = accounts.key_of(pod)
+    return f"{namespace}/{name}"

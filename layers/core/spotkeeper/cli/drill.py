@@ -37,14 +37,17 @@ def drill(
         raise typer.BadParameter("--linger needs --real")
 
     from spotkeeper.aws import fis
-    from spotkeeper.cli import tables, views
+    from spotkeeper.cli import tables
+    from spotkeeper.cli.views import drill as view
+    from spotkeeper.cli.views.departures import timeline
+    from spotkeeper.cli.views.screen import Screen
     from spotkeeper.names import familiar
     from spotkeeper.operate.drill import choice, run, sources
     from spotkeeper.operate.login import Login
     from spotkeeper.operate.stack import find_stack
     from spotkeeper.values import NOTICE_SECONDS
 
-    deployed, screen = find_stack(Login(region, profile, kubeconfig, context), stack), views.Screen(output)
+    deployed, screen = find_stack(Login(region, profile, kubeconfig, context), stack), Screen(output)
     seconds = notice or NOTICE_SECONDS
     pool, old = choice.choose(deployed, node, real)
     experiment = sources.Real(deployed, old, _warn) if real else None
@@ -69,10 +72,10 @@ def drill(
     screen.show(tables.text(f"Interrupting {old.id} of {home}, {how}", "bold"))
     with stopped_by_signal() as stop:
         interruption = run.Drill(
-            deployed, pool, old, source, stop, lambda each: screen.show(views.timeline(each)), _warn
+            deployed, pool, old, source, stop, lambda each: screen.show(timeline(each)), _warn
         )
         report = interruption.run(real, linger)
-    screen.result(report, views.drill(report, seconds))
+    screen.result(report, view.result(report, seconds))
     raise typer.Exit(0 if report.passed else 1)
 
 

@@ -65,7 +65,10 @@ def connect(
     undo: Annotated[
         bool, typer.Option("--undo", help="Finish open work, then remove it all; with --group, only those.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to every question.")] = False,
+    yes: Annotated[
+        bool,
+        typer.Option("--yes", "-y", help="Ask nothing. This does not imply --all-nodes or --follow-spot."),
+    ] = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
     stack: options.StackName = options.STACK,
@@ -93,30 +96,36 @@ def connect(
     if clash := next((why for why, applies in clashes.items() if applies), None):
         raise typer.BadParameter(clash)
 
-    from spotkeeper.cli import views
+    from spotkeeper.cli.views import connect as view
+    from spotkeeper.cli.views.screen import Screen
+    from spotkeeper.operate import connect_text, twin_text
     from spotkeeper.operate.connecting import Choices, Connection
+    from spotkeeper.operate.disconnecting import Disconnection
     from spotkeeper.operate.login import Login
+    from spotkeeper.operate.named_groups import named_groups
     from spotkeeper.operate.stack import find_stack
 
     names = [options.named(name) for name in group or ()]
     login = Login(region, profile, kubeconfig, context)
     connection, agree = Connection(login, cluster, names), partial(ask, answer=yes or None)
     if print_twin:
-        return typer.echo(connection.printed_twins(print_twin), nl=False)
+        groups = list(named_groups(login.aws, cluster, names))
+        return typer.echo(twin_text.printed(login.aws, groups, print_twin), nl=False)
     if undo:
         tell_once = cache(lambda work: tell(f"{'waiting':10}{work}"))
-        work = connection.undo(stack, agree, tell_once, partial(_agree_to_undo, names or [cluster], yes))
+        warn = partial(_agree_to_undo, names or [cluster], yes)
+        work = Disconnection(login, cluster, names).undo(stack, agree, tell_once, warn)
     else:
         deployed = find_stack(login, stack)
         if print_only:
-            return typer.echo(connection.printed(deployed, hook, all_nodes), nl=False)
+            return typer.echo(connect_text.printed(deployed, cluster, names, hook, all_nodes), nl=False)
         choices = Choices(hook=hook, all_nodes=all_nodes, twin=twin, follow_spot=follow_spot, observe=observe)
-        work = connection.connect(deployed, choices, agree)
-    screen, edits = views.Screen(output), []
+        work = connection.connect(deployed, choices, agree, partial(ask, answer=False if yes else None))
+    screen, edits = Screen(output), []
     screen.name_cluster(*login.locate(cluster))
     for edit in work:
         edits.append(edit)
-        screen.show(views.edit(edit))
+        screen.show(view.edit(edit))
     failed = connection.failed
     if connection.left_out:
         tell(f"hint: only --all-nodes covers these nodes of no pool: {connection.left_out}")
@@ -124,7 +133,7 @@ def connect(
         tell(f"note: {name} is only observed, and so unprotected; --no-observe makes it live")
     covers = bool(names) or (not undo and deployed.covers(cluster))
     document = {"cluster": cluster, "changes": edits, "findings": failed}
-    screen.result(document, views.connection(cluster, names, undo, bool(edits), failed, covers))
+    screen.result(document, view.connection(cluster, names, undo, bool(edits), failed, covers))
     raise typer.Exit(1 if failed else 0)
 
 
@@ -147,17 +156,20 @@ def doctor(
 ) -> None:
     """Check that an interruption would be handled, and name each fix. Exits 1 if anything fails."""
     from spotkeeper.checks.findings import Level
-    from spotkeeper.cli import views
-    from spotkeeper.operate.diagnosis import diagnose
+    from spotkeeper.cli.views import doctor as view
+    from spotkeeper.cli.views.screen import Screen
+    from spotkeeper.operate.diagnosis import Diagnosis
     from spotkeeper.operate.login import Login
     from spotkeeper.operate.stack import find_stack
 
     deployed = find_stack(Login(region, profile, None, None), stack)
-    findings = diagnose(deployed, cluster.strip() or None)
+    screen, diagnosis = Screen(output), Diagnosis(deployed, cluster.strip() or None)
+    with view.progress(screen, diagnosis):
+        findings = diagnosis.run()
     failures, warnings = (sum(f.level is level for f in findings) for level in (Level.FAILURE, Level.WARNING))
     healthy = not failures and not (strict and warnings)
-    view = views.diagnosis(f"Stack {deployed.name} in {deployed.aws.region}", findings, failures, warnings)
-    views.Screen(output).result({"healthy": healthy, "findings": findings}, view)
+    report = view.report(f"Stack {deployed.name} in {deployed.aws.region}", findings, failures, warnings)
+    screen.result({"healthy": healthy, "findings": findings}, report)
     raise typer.Exit(0 if healthy else 1)
 
 
@@ -177,12 +189,13 @@ def status(
     from rich.console import Group
     from rich.live import Live
 
-    from spotkeeper.cli import views
+    from spotkeeper.cli.views import status as view
+    from spotkeeper.cli.views.screen import Screen
     from spotkeeper.operate.login import Login
     from spotkeeper.operate.overview import Overview, Story, read_overview, read_story
     from spotkeeper.operate.stack import find_stack
 
-    deployed, screen = find_stack(Login(region, profile, kubeconfig, context), stack), views.Screen(output)
+    deployed, screen = find_stack(Login(region, profile, kubeconfig, context), stack), Screen(output)
     first = read_story(deployed, instance) if instance.strip() else read_overview(deployed)
 
     def read() -> Overview | Story:
@@ -194,12 +207,12 @@ def status(
         if watch and output == "text" and screen.is_terminal:
             with Live(console=screen, auto_refresh=False) as live:
                 for each in _changes(first, read):
-                    live.update(Group(*views.status(each)), refresh=True)
+                    live.update(Group(*view.status(each)), refresh=True)
         for each in _changes(first, read) if watch else [first]:
             if output == "json":
                 typer.echo(each.to_json(indent=None if watch else 2))
             else:
-                screen.show(*views.status(each), *[""] * watch)
+                screen.show(*view.status(each), *[""] * watch)
 
 
 def _changes(last: T, read: Callable[[], T]) -> Iterator[T]:

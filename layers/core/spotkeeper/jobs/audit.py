@@ -15,6 +15,7 @@ from spotkeeper.capacity.providers import nodegroups
 from spotkeeper.capacity.reader import Depth
 from spotkeeper.capacity.savings import read_savings
 from spotkeeper.checks import functions, workloads
+from spotkeeper.checks.access import connect_again
 from spotkeeper.checks.clusters import check_clusters
 from spotkeeper.checks.findings import Checklist, Finding, Findings, Level, failure
 from spotkeeper.checks.pools import lapsed, orphans, vital_findings
@@ -59,7 +60,7 @@ def _update_twins(context: Context, pools: list[Pool]) -> Iterator[Finding]:
                 log.info("twin_updated", pool=pool.name, reason=f"it was behind in its {what}")
         except AwsError as error:
             if not error.transient:
-                fix = f"run `spotkeeper connect {pool.cluster} --group {pool.group.nodegroup}`"
+                fix = connect_again(pool.cluster, "--group", pool.group.nodegroup)
                 yield replace(failure("twin", f"its twin cannot be updated: {error}", fix), pool=pool.name)
 
 

@@ -14,7 +14,7 @@ from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.served import PARAMETER
 from spotkeeper.capacity.providers import fleet, groups, stacks
 from spotkeeper.checks.access import connect_again
-from spotkeeper.checks.findings import Finding, Level, failure, fine, warning
+from spotkeeper.checks.findings import Check, Finding, Level, failure, fine, warning
 from spotkeeper.jobs import throttles
 from spotkeeper.names import CLUSTER_TAG, PREFIX
 from spotkeeper.operate import enrolment
@@ -141,7 +141,7 @@ def check_admit_entry(stack: Stack, cluster: str) -> Iterator[Finding]:
     # Outside EKS, or with the roles in aws-auth, the other functions have no entry either.
     if role and entry(stack.outputs["DrainRoleArn"]) is not None and ADMIT_GROUP not in (entry(role) or ()):
         message = f"admit has no access entry in the group {ADMIT_GROUP}, so pods are not placed"
-        yield failure("login", message, connect_again(cluster))
+        yield failure(Check.LOGIN, message, connect_again(cluster))
 
 
 def check_launch_config(stack: Stack, pool: Pool) -> Iterator[Finding]:
@@ -152,7 +152,7 @@ def check_launch_config(stack: Stack, pool: Pool) -> Iterator[Finding]:
         if not any(fnmatchcase(role, pattern) for pattern in stack.listed("NodeRoleArns")):
             fix = f"add {role} to the stack's NodeRoleArns, and deploy it again"
             yield failure(
-                "node-role", f"the functions may not pass the nodes' role {role} (iam:PassRole)", fix
+                Check.NODE_ROLE, f"the functions may not pass the nodes' role {role} (iam:PassRole)", fix
             )
     for name in sorted({key for data in templates for key in _keys(stack, data)}):
         yield from _check_key(stack, name)

@@ -1,8 +1,8 @@
 """`doctor`: every check at once. The functions answer for themselves; the rest is read as the user."""
 
 import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -13,63 +13,133 @@ from spotkeeper.capacity.policy import fitness
 from spotkeeper.capacity.reader import Depth
 from spotkeeper.checks import functions, twins
 from spotkeeper.checks import pools as pool_checks
-from spotkeeper.checks.findings import Checklist, Cover, Finding, Level, digest, failure, guarded, warning
+from spotkeeper.checks.access import connect_again
+from spotkeeper.checks.findings import (
+    Check,
+    Checklist,
+    Cover,
+    Finding,
+    Level,
+    digest,
+    failure,
+    guarded,
+    warning,
+)
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.names import MANAGED_TAG
-from spotkeeper.operate import account, releases, verdicts
+from spotkeeper.operate import account, releases
 from spotkeeper.operate.stack import Stack, clusters_of, pooled
-from spotkeeper.values import Market
+from spotkeeper.values import Market, count
 
 JOIN_SECONDS = 300  # a younger instance may simply not have registered yet
 WORKERS = 12
 
 
-def diagnose(stack: Stack, cluster: str | None) -> list[Finding]:
-    """Of one cluster and its pools, or of all."""
-    if cluster:
-        stack.require_to_serve(cluster)
-    everything, unread = stack.read_pools(Depth.ALWAYS)
-    chosen = [pool for pool in everything if cluster in (None, pool.cluster)]
-    managed = [pool for pool in chosen if pool.managed]
-    found: list[Finding] = []
-    for pool in chosen:
-        if pool.managed and pool.name in unread:
-            found.append(replace(_unchecked("the group", unread[pool.name]), pool=pool.name))
-        else:
-            found += _of_pool(stack, pool)
-    found += pool_checks.orphans(chosen)
-    found += _lapses(stack, everything, cluster)
-    whole = [name for name in stack.store.whole_clusters() if cluster in (None, name)]
-    if not managed and not whole:
-        message = f"no group{f' of {cluster}' if cluster else ''} is tagged {MANAGED_TAG}=true"
-        fix = f"run `spotkeeper connect {cluster or 'CLUSTER'} --group NAME`, or with --all-nodes"
-        found.append(failure("opt-in", message, fix))
-    clusters = [cluster] if cluster else clusters_of(managed, whole)
-    webhooks, covers = {}, {}
-    try:
-        for name in clusters:
-            webhooks[name] = digest(url) if (url := stack.webhook_url(name)) else ""
-            covers[name] = Cover(
-                guard=digest(url) if (url := stack.guard_url(name)) else "",
-                all_nodes=name in whole,
-                pooled=pooled(pool for pool in managed if pool.cluster in (name, "")),
-                observed=any(pool.settings.dry_run and pool.cluster == name for pool in managed),
-            )
-    except SpotkeeperError as error:
-        found.append(_unchecked("the webhooks", error))
-    with ThreadPoolExecutor(WORKERS) as threads:
-        checklists = _checklists(stack, clusters, managed, webhooks, covers)
-        asked = [threads.submit(stack.ask, *each) for each in checklists.items()]
-        asked.append(threads.submit(functions.ask_guard, stack.aws, stack.functions.get("guard"), clusters))
-        asked.append(threads.submit(functions.knock, stack.aws, stack.functions.get("admit")))
+class Diagnosis:
+    """Of one cluster and its pools, or of all. While it runs, another thread may ask how far it is."""
+
+    def __init__(self, stack: Stack, cluster: str | None) -> None:
+        self._stack, self._cluster = stack, cluster
+        self._threads = ThreadPoolExecutor(WORKERS)
+        self._checks: list[tuple[str, Future[list[Finding]]]] = []
+        self._homes: dict[str, str] = {}  # each pool's cluster
+
+    def run(self) -> list[Finding]:
+        if self._cluster:
+            self._stack.require_to_serve(self._cluster)
+        with self._threads:
+            for what, check in _stack_checks(self._stack):  # first, since they wait for no pool to be read
+                self._start_guarded(what, check)
+            self._start_on_pools()
+        for _, ended in self._checks:
+            ended.result()  # raises what a check raised
+        return self.findings()
+
+    def findings(self) -> list[Finding]:
+        """Of the checks that have ended."""
+        ended = (check.result() for _, check in self._checks if check.done() and not check.exception())
+        return _condensed(
+            replace(f, cluster=self._homes.get(f.pool, f.cluster)) for each in ended for f in each
+        )
+
+    def unfinished(self) -> list[str]:
+        return [what for what, check in self._checks if not check.done()] or ["the pools"]
+
+    def _start(self, what: str, check: Callable[[], Iterable[Finding]]) -> None:
+        self._checks.append((what, self._threads.submit(lambda: list(check()))))
+
+    def _start_guarded(self, what: str, check: Iterator[Finding], cluster: str = "", pool: str = "") -> None:
+        self._start(what, partial(guarded, check, partial(_unchecked, what), cluster, pool))
+
+    def _start_on_pools(self) -> None:
+        stack, cluster = self._stack, self._cluster
+        everything, unread = stack.read_pools(Depth.ALWAYS)
+        chosen = [pool for pool in everything if cluster in (None, pool.cluster)]
+        self._homes = {pool.name: pool.cluster for pool in chosen}
+        managed = [pool for pool in chosen if pool.managed]
         readable = [pool for pool in managed if pool.name not in unread]
-        asked += [threads.submit(list, check) for check in _account_checks(stack, clusters, readable)]
+        whole = [name for name in stack.store.whole_clusters() if cluster in (None, name)]
+        clusters = [cluster] if cluster else clusters_of(managed, whole)
+        self._start("the pools' settings", partial(_of_pools, stack, chosen, unread))
+        self._start("the pools' tags and hooks", partial(_lapses, stack, everything, cluster))
+        if not managed and not whole:
+            self._start("what is opted in", lambda: [_nothing_opted_in(cluster)])
+        self._ask_functions(clusters, managed, whole)
+        self._start_guarded("Lambda's concurrency", account.check_concurrency(stack, len(_on_spot(readable))))
         for name in clusters:
-            verdict = verdicts.check(stack, name, [pool for pool in readable if pool.cluster == name])
-            asked.append(threads.submit(list, guarded(verdict, verdicts.unchecked, name)))
-    found += [finding for answer in asked for finding in answer.result()]
-    homes = {pool.name: pool.cluster for pool in chosen}
-    return _condensed(replace(each, cluster=homes.get(each.pool, each.cluster)) for each in found)
+            self._start_guarded("admit's access", account.check_admit_entry(stack, name), name)
+            own = [pool for pool in readable if pool.cluster == name]
+            self._start("what an interruption would cost", partial(_assess, stack, name, own))
+        for pool in readable:
+            if not pool.obstacle or pool.state.denied:
+                check = account.check_launch_config(stack, pool)
+                self._start_guarded("the nodes' role and keys", check, pool=pool.name)
+
+    def _ask_functions(self, clusters: list[str], pools: list[Pool], whole: list[str]) -> None:
+        stack = self._stack
+        access = Checklist(clusters=tuple(clusters), permissions=releases.permissions(stack.outputs))
+        launches = Checklist(pools=tuple(pool.name for pool in pools))
+        self._start("drain's access", partial(stack.ask, "drain", access))
+        self._start("the clusters", partial(_ask_reconcile, stack, access, pools, whole))
+        paced = f"a launch for {count(len(pools), 'pool')} (EC2 allows two dry runs a second)"
+        self._start(paced, partial(stack.ask, "compensate", launches))
+        self._start(
+            "the guard", partial(functions.ask_guard, stack.aws, stack.functions.get("guard"), clusters)
+        )
+        self._start("admit", partial(functions.knock, stack.aws, stack.functions.get("admit")))
+
+
+def _stack_checks(stack: Stack) -> Iterator[tuple[str, Iterator[Finding]]]:
+    yield "the stack", account.check_stack(stack)
+    yield "the stack's release", releases.check(stack.outputs)
+    for name in ("drain", "compensate", "reconcile"):
+        yield f"the rules that start {name}", account.check_triggers(stack, name)
+    yield "the alarms' subscribers", account.check_alarms(stack)
+    yield "the spot service role", account.check_spot_role(stack)
+    yield "the dead-letter queue", account.check_failed_events(stack)
+    yield "the webhooks' throttles", account.check_throttles(stack)
+    yield "the other stacks", account.check_served(stack)
+
+
+def _nothing_opted_in(cluster: str | None) -> Finding:
+    message = f"no group{f' of {cluster}' if cluster else ''} is tagged {MANAGED_TAG}=true"
+    fix = f"{connect_again(cluster or 'CLUSTER', '--group', 'NAME')}, or with --all-nodes"
+    return failure("opt-in", message, fix)
+
+
+def _assess(stack: Stack, cluster: str, pools: list[Pool]) -> Iterator[Finding]:
+    from spotkeeper.operate import verdicts  # its imports would hold up the first findings
+
+    return guarded(verdicts.check(stack, cluster, pools), verdicts.unchecked, cluster)
+
+
+def _of_pools(stack: Stack, pools: list[Pool], unread: Mapping[str, SpotkeeperError]) -> Iterator[Finding]:
+    for pool in pools:
+        if pool.managed and pool.name in unread:
+            yield replace(_unchecked("the group", unread[pool.name]), pool=pool.name)
+        else:
+            yield from _of_pool(stack, pool)
+    yield from pool_checks.orphans(pools)
 
 
 def _lapses(stack: Stack, pools: list[Pool], cluster: str | None) -> list[Finding]:
@@ -100,12 +170,21 @@ def _check_stand_in(stack: Stack, pool: Pool, other: Group, lacking: set[str]) -
         yield from twins.check_autoscaler(api, pool, other)
 
 
-def _checklists(
-    stack: Stack, clusters: list[str], pools: list[Pool], webhooks: dict[str, str], covers: dict[str, Cover]
-) -> dict[str, Checklist]:
-    """What each function is asked."""
-    access = Checklist(clusters=tuple(clusters), permissions=releases.permissions(stack.outputs))
-    of = {name: [pool for pool in pools if pool.cluster == name] for name in clusters}
+def _ask_reconcile(stack: Stack, access: Checklist, pools: list[Pool], whole: list[str]) -> Iterator[Finding]:
+    """It alone looks closely at each cluster."""
+    webhooks, covers = {}, {}
+    try:
+        for name in access.clusters:
+            webhooks[name] = digest(url) if (url := stack.webhook_url(name)) else ""
+            covers[name] = Cover(
+                guard=digest(url) if (url := stack.guard_url(name)) else "",
+                all_nodes=name in whole,
+                pooled=pooled(pool for pool in pools if pool.cluster in (name, "")),
+                observed=any(pool.settings.dry_run and pool.cluster == name for pool in pools),
+            )
+    except SpotkeeperError as error:
+        yield _unchecked("the webhooks", error)
+    of = {name: [pool for pool in pools if pool.cluster == name] for name in access.clusters}
     closely = replace(
         access,
         webhooks=webhooks,
@@ -113,8 +192,7 @@ def _checklists(
         members={name: {pool.name: _settled(pool) for pool in own} for name, own in of.items()},
         spot_instances={name: _on_spot(own) for name, own in of.items()},
     )
-    launches = Checklist(pools=tuple(pool.name for pool in pools))
-    return {"drain": access, "reconcile": closely, "compensate": launches}
+    yield from stack.ask("reconcile", closely)
 
 
 def _settled(pool: Pool) -> tuple[str, ...]:
@@ -127,27 +205,6 @@ def _on_spot(pools: list[Pool]) -> tuple[str, ...]:
     return tuple(id for pool in pools for id in pool.members if pool.market_of(id) is Market.SPOT)
 
 
-def _account_checks(stack: Stack, clusters: list[str], pools: list[Pool]) -> Iterator[Iterable[Finding]]:
-    def about(what: str, check: Iterator[Finding], cluster: str = "", pool: str = "") -> Iterable[Finding]:
-        return guarded(check, partial(_unchecked, what), cluster, pool)
-
-    yield account.check_stack(stack)
-    yield about("the other stacks", account.check_served(stack))
-    yield releases.check(stack.outputs)
-    yield about("Lambda's concurrency", account.check_concurrency(stack, len(_on_spot(pools))))
-    yield about("the webhooks' throttles", account.check_throttles(stack))
-    yield about("the spot service role", account.check_spot_role(stack))
-    yield about("the dead-letter queue", account.check_failed_events(stack))
-    yield about("the alarms' subscribers", account.check_alarms(stack))
-    for name in ("drain", "compensate", "reconcile"):
-        yield about(f"the rules that start {name}", account.check_triggers(stack, name))
-    for cluster in clusters:
-        yield about("admit's access", account.check_admit_entry(stack, cluster), cluster)
-    for pool in pools:
-        if not pool.obstacle or pool.state.denied:
-            yield about("the nodes' role and keys", account.check_launch_config(stack, pool), pool=pool.name)
-
-
 def _unchecked(what: str, error: SpotkeeperError) -> Finding:
     fix = "run this again, with credentials that may read it"
     return warning("unchecked", f"could not check {what}: {error}", fix)
@@ -158,7 +215,7 @@ def _condensed(found: Iterable[Finding]) -> list[Finding]:
     alike: dict[Finding, list[str]] = {}
     for finding in found:
         alike.setdefault(replace(finding, function=""), []).append(finding.function)
-    explained = {finding.pool for finding in alike if finding.check == "node-role"}
+    explained = {finding.pool for finding in alike if finding.check == Check.NODE_ROLE}
     kept = [
         replace(finding, function=", ".join(dict.fromkeys(filter(None, names))), denied=False)
         for finding, names in alike.items()

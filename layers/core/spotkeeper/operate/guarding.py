@@ -11,7 +11,7 @@ from spotkeeper.capacity.store import all_nodes_item
 from spotkeeper.checks import guard as checks
 from spotkeeper.checks import trial
 from spotkeeper.checks.access import connect_again
-from spotkeeper.checks.findings import Cover, Finding, failure
+from spotkeeper.checks.findings import Check, Cover, Finding, failure
 from spotkeeper.guard.registration import guard_manifest
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.nodes import inventory
@@ -40,7 +40,7 @@ def try_out(api: Api, cluster: str, url: str) -> list[Finding]:
     )
     if ".amazonaws.com.cn/" in url:
         fix = f"in China the account needs an ICP licence, or the stack EnableGuard=false; with one, {fix}"
-    return [failure("guard", f"the test call to the guard failed: {cause}", fix)]
+    return [failure(Check.GUARD, f"the test call to the guard failed: {cause}", fix)]
 
 
 @tenacity.retry(

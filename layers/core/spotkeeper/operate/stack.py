@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from spotkeeper.aws import eks
 from spotkeeper.aws.secrets import read_secret
 from spotkeeper.aws.session import Aws, AwsError
 from spotkeeper.aws.table import Table
@@ -69,6 +70,10 @@ class Stack:
         """The Kubernetes group of each role that enters clusters."""
         roles = ((self.outputs.get(f"{name.title()}RoleArn"), group) for name, group in GROUPS.items())
         return {arn: group for arn, group in roles if arn}
+
+    def access_entries(self, cluster: str) -> dict[str, str]:
+        """The roles that need one, each with its Kubernetes group. Outside EKS there are none."""
+        return self.cluster_groups if eks.read_endpoint(self.aws, cluster) else {}
 
     @property
     def apis(self) -> dict[str, str]:

@@ -7,16 +7,11 @@ from spotkeeper.assess import words
 from spotkeeper.assess.model.report import Assessment, Verdict, WorkloadReport
 from spotkeeper.assess.model.terms import AssessmentTerms, Scope
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.checks.findings import Finding, Level, fine
+from spotkeeper.checks.findings import Check, Finding, Level, fine
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.operate.stack import Stack
 from spotkeeper.values import count, some
 
-# By check, the worst first: why a stack that has no failure is not called ready.
-HEADLINES = {
-    "outage": "an interruption would cause an outage",
-    "unassessed": "what an interruption would cost is unknown",
-}
 _LOSSES = {Scope.NODE: "a spot node", Scope.ZONE: "a whole type and zone"}
 _GUESSED = " (some times are guesses)"
 _SEE = "`spotkeeper assess` has each workload's fix"
@@ -27,7 +22,7 @@ def check(stack: Stack, cluster: str, pools: Sequence[Pool]) -> Iterator[Finding
     report = assessment.assess(stack.login.enter(cluster), AssessmentTerms(), lambda _: stack.aws, settings)
     outages, degraded = report.having(Verdict.OUTAGE), report.having(Verdict.DEGRADED)
     if outages:
-        yield _finding(Level.WARNING, "outage", "take down", outages, report, Scope.NODE)
+        yield _finding(Level.WARNING, Check.OUTAGE, "take down", outages, report, Scope.NODE)
     if degraded:
         yield _finding(Level.NOTE, "degraded", "take replicas from", degraded, report, Scope.NODE)
     if further := [
@@ -38,7 +33,7 @@ def check(stack: Stack, cluster: str, pools: Sequence[Pool]) -> Iterator[Finding
         yield unchecked(SpotkeeperError(f"you may not {some(report.missing_rights)}"))
     elif unknown := report.having(Verdict.UNKNOWN):
         message = f"what an interruption would cost is unknown for {some(map(str, unknown))}"
-        name = "unassessed" if report.doubtful else "unknown-cost"
+        name = Check.UNASSESSED if report.doubtful else "unknown-cost"
         yield Finding(level=Level.NOTE, check=name, message=message, fix="`spotkeeper assess` says why")
     elif not (outages or degraded):
         guessed = _GUESSED * any(each.guesses for each in report.workloads)
@@ -49,7 +44,7 @@ def unchecked(error: SpotkeeperError) -> Finding:
     """No warning, since `doctor` needs no access to a cluster."""
     message = f"could not tell what an interruption would cost the workloads: {error}"
     fix = "run `spotkeeper assess` with a kubeconfig that may read the cluster"
-    return Finding(level=Level.NOTE, check="unassessed", message=message, fix=fix)
+    return Finding(level=Level.NOTE, check=Check.UNASSESSED, message=message, fix=fix)
 
 
 def _finding(

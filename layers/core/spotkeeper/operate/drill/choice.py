@@ -11,7 +11,7 @@ from spotkeeper.capacity.model.groups import OTHER_NODES, Instance, Strategy, ot
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.state import PoolCache, PoolState
 from spotkeeper.capacity.reader import Depth
-from spotkeeper.checks.findings import Checklist, Level
+from spotkeeper.checks.findings import Check, Checklist, Level
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube import nodes
 from spotkeeper.names import familiar
@@ -46,7 +46,7 @@ def choose(stack: Stack, name: str, real: bool) -> tuple[Pool, Instance]:
     found = stack.ask("drain", access)
     found += stack.ask("compensate", Checklist(pools=(pool.name,))) if pool.managed else []
     # The guard matters only to a second handler, which hears of none but a real drill.
-    harmless = ("guard",) if real else ("guard", "second-handler")
+    harmless = (Check.GUARD,) if real else (Check.GUARD, Check.SECOND_HANDLER)
     for each in found:
         if each.level is Level.FAILURE and each.check not in harmless:
             raise SpotkeeperError(
