@@ -36,7 +36,7 @@ class Figures(Value):
     stack_cost: Figure
 
 
-class Tally(Value):
+class DepartureCounts(Value):
     """Of some departures."""
 
     nodes: int = 0
@@ -45,6 +45,11 @@ class Tally(Value):
     unknown: int = 0  # nothing saw their pods go
     outages: int = 0
     outages_avoided: int = 0
+
+    @property
+    def is_seen(self) -> bool:
+        """False where there were departures, and what each of them cost is unknown."""
+        return self.unknown < self.nodes or not self.nodes
 
 
 class WorkloadRow(Value):
@@ -74,7 +79,7 @@ class PoolRow(Value):
 class DayRow(Value):
     date: str
     covered: float  # the share of its time in the period
-    interruptions: Tally | None
+    interruptions: DepartureCounts | None
     seconds_down: float | None
     fallback_hours: float | None
     spot_saved: float | None
@@ -87,9 +92,9 @@ class Report(Value):
     covered: float  # the share of the period in which history was kept
     notes: tuple[str, ...]
     figures: Figures
-    interruptions: Tally | None
-    drills: Tally | None
-    other_departures: Tally | None
+    interruptions: DepartureCounts | None
+    drills: DepartureCounts | None
+    other_departures: DepartureCounts | None
     workloads: tuple[WorkloadRow, ...]  # that interruptions hit, the worst first
     pools: tuple[PoolRow, ...]
     days: tuple[DayRow, ...]

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from spotkeeper.aws.session import AwsError
-from spotkeeper.capacity.store import CLOSED_INDEX, Store
+from spotkeeper.capacity.store import CLOSED_INDEX, NO_INDEX, Store
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.history.archive import Archive
 from spotkeeper.history.policy import recent_days
@@ -24,7 +24,7 @@ def read_report(store: Store, stack: str, period: Period, now: float) -> Report:
             fresh = threads.map(partial(archive.work_out, start=period.start, end=period.end), due)
             kept |= {day.number: day for day in fresh}
     except AwsError as error:
-        if error.code not in ("ValidationException", "ResourceNotFoundException"):
+        if error.code not in NO_INDEX:
             raise
         raise SpotkeeperError(
             f"the stack {stack} keeps no history yet: its table lacks the index `{CLOSED_INDEX}`, or is "

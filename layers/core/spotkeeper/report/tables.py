@@ -9,7 +9,7 @@ from spotkeeper.capacity.model.groups import OTHER_NODES
 from spotkeeper.history.model import Entry
 from spotkeeper.names import familiar
 from spotkeeper.report import words
-from spotkeeper.report.model import Figure, PoolRow, Report, Tally, WorkloadRow
+from spotkeeper.report.model import DepartureCounts, Figure, PoolRow, Report, WorkloadRow
 from spotkeeper.report.policy.departures import is_interruption
 
 
@@ -112,10 +112,9 @@ def _more(rows: Sequence[object], most: int) -> str:
     return f" The JSON has {len(rows) - most:,} more." * (len(rows) > most)
 
 
-def _kind(name: str, tally: Tally) -> Row:
+def _kind(name: str, tally: DepartureCounts) -> Row:
     nodes = (tally.nodes, tally.harmless, tally.harmful, tally.unknown)
-    seen = tally.unknown < tally.nodes or not tally.nodes
-    outages = (each if seen else None for each in (tally.outages, tally.outages_avoided))
+    outages = (each if tally.is_seen else None for each in (tally.outages, tally.outages_avoided))
     return Row(name, "", [words.number(each) for each in (*nodes, *outages)])
 
 

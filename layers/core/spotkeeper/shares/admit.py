@@ -9,12 +9,12 @@ from spotkeeper.clock import Clock
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.markets import market_of
-from spotkeeper.kube.model.pods import HASH_LABEL
+from spotkeeper.kube.model.pods import HASH_LABEL, ordinal_of
 from spotkeeper.shares import store
 from spotkeeper.shares.api.counts import first_ordinal, has_karpenter, read_counts, read_pins, read_round
 from spotkeeper.shares.model.shares import SIDE_LABEL, SPOT_PERCENT, BadShare, Counts, Declared, Round, Slot
 from spotkeeper.shares.policy.admission import AdmissionRequest, allow
-from spotkeeper.shares.policy.slots import market_at, ordinal_of, read_declared, slot_for
+from spotkeeper.shares.policy.slots import market_at, read_declared, slot_for
 from spotkeeper.shares.policy.steering import patch_for
 from spotkeeper.telemetry import log
 from spotkeeper.values import Json

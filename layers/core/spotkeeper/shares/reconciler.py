@@ -31,6 +31,7 @@ from spotkeeper.shares.api.revisions import (
 from spotkeeper.shares.model.revisions import Revision, Snapshot
 from spotkeeper.shares.model.shares import MoveRecord, Pin, Share
 from spotkeeper.shares.policy import moves
+from spotkeeper.shares.policy.status import shares_of
 from spotkeeper.telemetry import log, measure
 
 SHORTEST_REST = 0.5
@@ -48,7 +49,7 @@ def read_shares(api: Api, clock: Clock) -> list[Share]:
         for each in snapshot.revisions
         if (drift := moves.surplus(each, snapshot))
     }
-    return moves.report(snapshot, notes)
+    return shares_of(snapshot, notes)
 
 
 def keep_shares(
@@ -72,7 +73,7 @@ def keep_shares(
         clock.sleep(rest)
         snapshot = read_snapshot(api, clock, busy)
         revisions = [*(each for each in revisions if each.namespace not in busy), *snapshot.revisions]
-    shares = moves.report(replace(snapshot, revisions=revisions), run.notes)
+    shares = shares_of(replace(snapshot, revisions=revisions), run.notes)
     _tell(cluster, shares)
     return shares
 

@@ -17,7 +17,7 @@ from spotkeeper.assess.policy.changes import Change, changed
 from spotkeeper.assess.policy.profiles import Profile
 from spotkeeper.drain.policy import parting
 from spotkeeper.drain.policy.room import Room
-from spotkeeper.kube.model.pods import RELEASED, RELEASED_VALUE, Pod, Release
+from spotkeeper.kube.model.pods import RELEASED, RELEASED_VALUE, Pod, Release, ordinal_of
 from spotkeeper.kube.model.scheduling import Node
 from spotkeeper.kube.model.selectors import Labels
 
@@ -169,8 +169,8 @@ class SimulatedCluster(CaseCache):
         return old is None and not (owner and owner.ordered and self._waits_for_earlier(timeline))
 
     def _waits_for_earlier(self, timeline: PodTimeline) -> bool:
-        def ordinal(pod: Pod) -> tuple[int, str]:
-            return len(pod.name), pod.name
+        def ordinal(pod: Pod) -> int:
+            return ordinal_of(pod.name) or 0
 
         return any(
             each.stopped_at is not None and each.ready_at is None and each.pod.serving

@@ -1,6 +1,7 @@
 """A pod, cut down to what a drain reads. Dataclasses, since a storm parses thousands a second."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -288,3 +289,9 @@ def successor_labels(labels: Labels, release: Release | None = None) -> Labels:
     return {
         kind.hash_label if key == RELEASED else key: value for key, value in {**labels, **changed}.items()
     }
+
+
+def ordinal_of(pod_name: str) -> int | None:
+    """Of a StatefulSet's pod."""
+    found = re.search(r"-([0-9]{1,10})\Z", pod_name)
+    return int(found[1]) if found else None

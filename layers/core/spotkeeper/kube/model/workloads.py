@@ -7,7 +7,7 @@ from typing import Self
 
 from spotkeeper.kube.model.networks import Policies, PolicyIndex, Service
 from spotkeeper.kube.model.objects import condition, controller_of, moment
-from spotkeeper.kube.model.pods import DEPLOYMENT, ROLLOUT, DeploymentKind, Pod
+from spotkeeper.kube.model.pods import DEPLOYMENT, ROLLOUT, DeploymentKind, Pod, ordinal_of
 from spotkeeper.kube.model.scheduling import Amounts, NodeTerms, amounts
 from spotkeeper.kube.model.selectors import Index, Selector
 from spotkeeper.values import Json
@@ -70,8 +70,8 @@ class ReplicaSet:
 
     def would_update(self, pod: Pod) -> bool:
         """Whether a StatefulSet would recreate the pod from a newer template."""
-        ordinal = pod.name.rpartition("-")[2]
-        if not (self.update_revision and ordinal.isdecimal()) or int(ordinal) < self.partition:
+        ordinal = ordinal_of(pod.name)
+        if not self.update_revision or ordinal is None or ordinal < self.partition:
             return False
         return pod.labels.get(REVISION_LABEL) != self.update_revision
 

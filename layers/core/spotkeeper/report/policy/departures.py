@@ -7,7 +7,7 @@ from typing import NamedTuple
 from spotkeeper.capacity.model.departures import RECLAIMS
 from spotkeeper.history.model import Day, Entry
 from spotkeeper.losses import Loss
-from spotkeeper.report.model import Period, Tally, WorkloadRow
+from spotkeeper.report.model import DepartureCounts, Period, WorkloadRow
 from spotkeeper.values import NOTICE_SECONDS
 
 
@@ -40,10 +40,10 @@ def is_interruption(entry: Entry) -> bool:
     return entry.cause in RECLAIMS and not entry.drill
 
 
-def tally(entries: Sequence[Entry]) -> Tally:
+def tally(entries: Sequence[Entry]) -> DepartureCounts:
     seen = [entry.lost for entry in entries if entry.lost is not None]
     harmful = sum(map(bool, seen))
-    return Tally(
+    return DepartureCounts(
         nodes=len(entries),
         harmless=len(seen) - harmful,
         harmful=harmful,

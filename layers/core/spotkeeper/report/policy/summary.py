@@ -90,7 +90,7 @@ def _if_priced(usage: Usage, value: float, unpriced: bool = False) -> float | No
 def _figures(sums: _Sums) -> Figures:
     usage, tally = sums.usage, sums.tally
     unpriced = bool(usage.unpriced_hours) or any(day.all_nodes for day in sums.days)
-    seen = sums.watched and (tally.unknown < tally.nodes or not tally.nodes)
+    seen = sums.watched and tally.is_seen
     partly = seen and bool(tally.unknown or sums.unlisted)
     saved, headroom = (_if_priced(usage, each, unpriced) for each in (usage.saved, usage.headroom_cost))
     outages = f": {words.counted(tally.outages, 'outage')}" * bool(tally.outages)
@@ -209,7 +209,7 @@ def _day_rows(sums: _Sums) -> Iterator[DayRow]:
         day = days.get(number, Day(number=number))
         usage = _total(day.pools.values())
         tally = departures.tally(entries[number]) if entries[number] or _is_watched(day) else None
-        seen = tally and (tally.unknown < tally.nodes or not tally.nodes)
+        seen = tally and tally.is_seen
         yield DayRow(
             date=words.date(number * DAY),
             covered=min(1, round(day.hours / _hours_in(sums.period, number), 4)),

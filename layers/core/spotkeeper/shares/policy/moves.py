@@ -9,7 +9,6 @@
 The released pods are the whole record of an open move, so any run can end it.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -22,11 +21,11 @@ from spotkeeper.drain.policy.room import Fit, Room
 from spotkeeper.drain.policy.withdrawal import Step
 from spotkeeper.kube.model.markets import KARPENTER_MARKET, PINNED, capacity_labels
 from spotkeeper.kube.model.objects import grouped
-from spotkeeper.kube.model.pods import Pod
+from spotkeeper.kube.model.pods import Pod, ordinal_of
 from spotkeeper.kube.model.scheduling import HOSTNAME, Node
 from spotkeeper.kube.model.workloads import Admission, Claim, Deployment, Namespace, Workload
 from spotkeeper.shares.model.revisions import Revision, Snapshot
-from spotkeeper.shares.model.shares import SIDE_LABEL, BadShare, Declared, MoveRecord, Share, Slot
+from spotkeeper.shares.model.shares import SIDE_LABEL, BadShare, Declared, MoveRecord, Slot
 from spotkeeper.shares.policy import slots
 from spotkeeper.values import Market
 
@@ -48,33 +47,6 @@ class ShareMove:
     deployment: Deployment | None = None
     note: str | None = None
     pin: Mapping[str, str] = field(default_factory=dict)
-
-
-def report(snapshot: Snapshot, notes: Mapping[str, str | None]) -> list[Share]:
-    """One share for each workload, its revisions summed. `notes` are by revision."""
-    workloads = grouped(snapshot.revisions, lambda each: (each.namespace, each.name, each.kind))
-    return [_share(workloads[key], snapshot, notes) for key in sorted(workloads)]
-
-
-def _share(revisions: list[Revision], snapshot: Snapshot, notes: Mapping[str, str | None]) -> Share:
-    newest = max(revisions, key=lambda each: each.replica_set.revision.zfill(20) if each.replica_set else "")
-    declared = newest.declared if isinstance(newest.declared, Declared) else None
-    good = [(each.declared, each.replicas) for each in revisions if isinstance(each.declared, Declared)]
-    on_demand = sum(slots.on_demand_target(*each) for each in good)
-    actual = Counter(snapshot.market(pod.node) for revision in revisions for pod in revision.pods)
-    return Share(
-        namespace=newest.namespace,
-        kind=newest.kind,
-        name=newest.name,
-        spot_percent=declared.spot_percent if declared else None,
-        min_on_demand=declared.min_on_demand if declared else 0,
-        spot_target=sum(replicas for _, replicas in good) - on_demand,
-        on_demand_target=on_demand,
-        spot=actual[Market.SPOT],
-        on_demand=actual[Market.ON_DEMAND],
-        unknown=actual[None],
-        note=max(notes.get(each.uid) or "" for each in revisions) if declared else str(newest.declared),
-    )
 
 
 def counted_market(pod: Pod, snapshot: Snapshot) -> Market | None:
@@ -117,7 +89,7 @@ def corrections(revision: Revision, snapshot: Snapshot) -> Iterator[tuple[Pod, S
 
 
 def _seniority(pod: Pod) -> tuple[int, str]:
-    return slots.rank_of(pod.annotations) or slots.ordinal_of(pod.name) or 0, pod.name
+    return slots.rank_of(pod.annotations) or ordinal_of(pod.name) or 0, pod.name
 
 
 def hindrance(revision: Revision, snapshot: Snapshot) -> str | None:
@@ -210,7 +182,7 @@ class Planner:
         pods = [pod for pod in revision.pods if counted_market(pod, snapshot) is to.other]
         # A StatefulSet's pod comes back in the market of its ordinal.
         if revision.replica_set is None and isinstance(declared, Declared):
-            ranks = ((pod, (slots.ordinal_of(pod.name) or 0) - revision.first_ordinal + 1) for pod in pods)
+            ranks = ((pod, (ordinal_of(pod.name) or 0) - revision.first_ordinal + 1) for pod in pods)
             pods = [pod for pod, rank in ranks if slots.market_at(declared, rank) is to]
         return sorted(pods, key=lambda pod: (not snapshot.market(pod.node), _seniority(pod)), reverse=True)
 

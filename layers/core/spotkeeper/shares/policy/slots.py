@@ -86,8 +86,3 @@ def rank_of(annotations: Mapping[str, str]) -> int | None:
 
 def has_own_cost(annotations: Mapping[str, str]) -> bool:
     return DELETION_COST in annotations and rank_of(annotations) is None
-
-
-def ordinal_of(pod_name: str) -> int | None:
-    found = re.search(r"-([0-9]{1,10})\Z", pod_name)
-    return int(found[1]) if found else None
