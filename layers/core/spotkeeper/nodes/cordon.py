@@ -5,9 +5,13 @@ from dataclasses import replace
 
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Cause, Departure, Milestone
+from spotkeeper.capacity.model.notices import Notice
+from spotkeeper.capacity.notices import Home
+from spotkeeper.capacity.policy.notices import with_notice
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.requests import Origin
 from spotkeeper.kube.client import Api, ClusterError
+from spotkeeper.kube.nodes import name_of
 from spotkeeper.metrics import Metric
 from spotkeeper.nodes.out_of_service import close_to_pods
 from spotkeeper.nodes.policy import request_for
@@ -31,6 +35,13 @@ def cordon(
         with suppress(ClusterError):  # a webhook may guard a Node's status, and not its cordon
             node = close_to_pods(api, node)
     return marks.mark(api, node, request, now)
+
+
+def cordon_for(context: Context, api: Api, node: Json, notice: Notice, home: Home) -> None:
+    """For a notice that EC2 reports, and that is not on record."""
+    departure = with_notice(None, notice, home.pool, home.cluster)
+    if departure and cordon(context, api, node, departure, home.settings, fresh=True):
+        announce_cordon(context, replace(departure, node=name_of(node), cordoned_at=context.clock.now()))
 
 
 def announce_cordon(context: Context, departure: Departure) -> None:

@@ -48,9 +48,9 @@ def parse_instance(raw: Json) -> Instance:
     )
 
 
-def marked_for_reclaim(aws: Aws) -> dict[str, float]:
+def marked_for_reclaim(aws: Aws, tries: int = 0) -> dict[str, float]:
     """When each instance had its spot notice. Events are best effort; the request's status is not."""
-    statuses = _spot_statuses(aws, "status-code", RECLAIM_STATUSES)
+    statuses = _spot_statuses(aws, "status-code", RECLAIM_STATUSES, tries)
     return {id: status["UpdateTime"].timestamp() for id, status in statuses.items()}
 
 

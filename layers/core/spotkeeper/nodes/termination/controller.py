@@ -36,10 +36,12 @@ from spotkeeper.nodes.termination.presumptions import AGAIN_SECONDS, Presumption
 from spotkeeper.nodes.termination.records import Records
 from spotkeeper.nodes.termination.reporter import ProgressReporter
 from spotkeeper.nodes.termination.terms import DrainTerms
+from spotkeeper.nodes.termination.waves import Waves
 from spotkeeper.telemetry import log
 from spotkeeper.values import NOTICE_SECONDS, Json
 
 WORKERS = 8
+WAVE_WORKERS = 32
 IDLE_SECONDS = 10
 RECORD_SECONDS = 20  # a function cordons first and records after, so a young request may have no departure
 
@@ -54,6 +56,7 @@ class TerminationController:
         self._terms = DrainTerms(context, self.records)
         self._dead = DeadNodes(context.aws, cluster)
         self._presumptions = Presumptions(context, cluster)
+        self._waves = Waves(context, cluster)
         self.stand_ins: dict[str, Json] = {}  # for the drain controller, of the Nodes that cannot be marked
         self.saw_at = 0.0  # when the cluster last answered
         self._troubled = False  # in this turn
@@ -69,9 +72,13 @@ class TerminationController:
         """Gives the seconds until the next turn, or None if there is no more to do."""
         self._troubled = False
         marked = marks.marked_nodes(api)
+        if cordons := self._waves.cordons(api, _by_instance(marked), self._context.clock.now()):
+            with self._context.executor(WAVE_WORKERS) as threads:
+                list(threads.map(self._guarded, cordons))
+            marked = marks.marked_nodes(api)
         self.records.read()  # after the nodes: whoever asks for a voluntary drain has written its departure
         now = self.saw_at = self._context.clock.now()
-        found = {id: node for node in marked if (id := nodes.instance_id_of(node))}
+        found = _by_instance(marked)
         self.losses.resume(set(map(nodes.name_of, marked)))
         due = {id: d for id, d in self.records.departures.items() if d.wants_drain and not d.cleared_at}
         awaited = self._terms.awaited(due.values())
@@ -185,6 +192,10 @@ class TerminationController:
         if deadline is None or now > deadline or request.cause == Cause.HOOK:
             marks.undo(api, node)
             log.info("uncordoned", cluster=self.cluster, node=nodes.name_of(node), instance_id=id)
+
+
+def _by_instance(marked: list[Json]) -> dict[str, Json]:
+    return {id: node for node in marked if (id := nodes.instance_id_of(node))}
 
 
 def _is_guarded(node: Json) -> bool:

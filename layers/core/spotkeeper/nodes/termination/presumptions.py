@@ -10,14 +10,12 @@ from spotkeeper.capacity import notices
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Cause
 from spotkeeper.capacity.model.notices import Notice, forced_notice
-from spotkeeper.capacity.policy.notices import with_notice
 from spotkeeper.capacity.providers import instances
 from spotkeeper.drain.api import deferrals, marks
 from spotkeeper.drain.model.deferrals import Deferral
 from spotkeeper.kube.client import Api
 from spotkeeper.kube.model.scheduling import Node
-from spotkeeper.kube.nodes import name_of
-from spotkeeper.nodes.cordon import announce_cordon, cordon
+from spotkeeper.nodes.cordon import cordon_for
 from spotkeeper.nodes.coverage import home_if_whole
 from spotkeeper.telemetry import log
 from spotkeeper.values import NOTICE_SECONDS, Json, Market
@@ -61,11 +59,8 @@ class Presumptions:
         """The Node first, as at any notice: the table may be down."""
         context = self._context
         home = notices.home_of(context, notice, partial(home_if_whole, context, self._cluster))
-        if home and (departure := with_notice(None, notice, home.pool, home.cluster)):
-            if cordon(context, api, node, departure, home.settings, fresh=True):
-                announce_cordon(
-                    context, replace(departure, node=name_of(node), cordoned_at=context.clock.now())
-                )
+        if home:
+            cordon_for(context, api, node, notice, home)
             notices.record(context, notice, home.pool, home.cluster)
             context.hand_on(home.pool)
 
