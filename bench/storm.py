@@ -18,7 +18,10 @@ REPEATS = 2
 PEER = "`kubectl drain`"
 LAST_CALL = NOTICE_SECONDS - MARGIN_SECONDS - LEAST_GRACE
 PODS = FIFTY.nodes * FIFTY.pods
-HEADLINE = f"{FIFTY.nodes} full nodes at once, boot {BOOT} s, start {START} s: replica-seconds lost"
+HEADLINE = (
+    f"{FIFTY.nodes} full nodes with {PODS:,} pods at once, at Kubernetes' default rates,"
+    f" with a boot of {BOOT} s and a start of {START} s: replica-seconds lost"
+)
 
 
 def run(repeats: int) -> Iterator[Row]:

@@ -343,3 +343,19 @@ def test_a_pod_requests_its_sidecars_beside_its_containers_and_its_largest_init_
         "overhead": {"cpu": "10m"},
     }
     assert pod_total(spec, "requests") == {"cpu": 2110, "memory": 9000}
+
+
+def test_a_pod_that_is_to_run_to_the_end_is_spared_its_last_call_during_a_hold_too():
+    request = DrainRequest(
+        cause="test",
+        origin=Origin.STACK,
+        since=NOW - 110,
+        deadline=NOW + 10,
+        hold_until=NOW + 5,
+        keep_unplaced=True,
+        replacement=ReplacementStatus.FAILED,
+    )
+    pod = replica(0, "a", ready=True)
+    for room, act in ((0, None), (1000, Act.LAST_CALL)):
+        cache = FakeCache(owned=[pod], by_name={"safe": Node("safe", {}, {"pods": room})})
+        assert [each.act for each in plan([DrainingPod(pod, request)], {"a"}, cache, NOW)] == [act]

@@ -327,3 +327,15 @@ def test_a_departure_that_a_late_event_reopens_is_not_told_of_twice(world):
     world.store.amend("pool", old, lambda known: late)
     world.settle()
     assert len(world.said("departed")) == 1
+
+
+def test_two_notices_cordon_their_whole_wave_but_for_a_pool_in_a_dry_run(world):
+    *wave, _ = world.add(size=6)
+    observed = world.add("observed", size=1, settings={"dry-run": "true"})
+    world.reconcile()
+    first, second, *_ = world.cloud.interrupt([*wave, *observed])
+    world.drain(first)
+    world.drain(second)
+    until(lambda: len(world.said("cordoned")) >= len(wave), "the cordons")
+    assert sorted(world.cordoned()) == sorted(wave)
+    assert len(world.said("cordoned")) == len(wave)

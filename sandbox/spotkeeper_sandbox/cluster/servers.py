@@ -11,6 +11,7 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 import trustme
+import urllib3
 
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError
@@ -146,6 +147,8 @@ class Servers:
             "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:discovery", "the API server"
         )
         self._wait_for("/api/v1/namespaces/default", "the API server")
+        with urllib3.PoolManager(ssl_context=self.tls) as pool:  # the controllers wait only 10 s for this
+            self._wait(lambda: pool.request("GET", f"{self.url}/healthz").status == 200, "the API server")
 
     def stop(self, program: str) -> None:
         server = self._running.pop(program)

@@ -120,7 +120,9 @@ class _Pass:
                 exits.await_reading(decision, self._now)
                 decision.wait(decision.reason, Wait.READING if decision.verdict in _MOVING else None, True)
             elif self._now < (request.hold_until or 0):
-                decision.wait("the drain is on hold")
+                stranded = last_calls.keeps_unplaced(decision) and pod.owner is not None
+                unplaced = stranded and self._find_room(decision, facts) is not Fit.YES
+                decision.wait("the drain is on hold", unplaced=unplaced)
             else:
                 self._move(decision, facts)
                 self._evict_if_due(decision, facts)
