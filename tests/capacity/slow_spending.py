@@ -35,7 +35,7 @@ def test_a_notice_gets_its_replacement_while_launches_back_off(world, trouble):
     state = world.store.acquire("pool", "test", now)
     fourth = {"launches": Backoff(count=4, until=now + 1024)}
     world.store.save("pool", "test", replace(state, backoffs=fourth), now)
-    world.store.release("pool", "test")
+    world.store.release("pool", "test", world.clock.now())
     world.cloud.set_capacity("spot", False)
     world.cloud.set_capacity("on-demand", trouble == "the event is late")
     [event] = world.cloud.interrupt([old])

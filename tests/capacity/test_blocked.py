@@ -100,7 +100,7 @@ def test_a_surplus_that_is_blocked_is_priced_whole_and_any_member_that_can_go_do
     state = world.store.acquire("pool", "a swap", world.clock.now())
     one_too_many = replace(state, desired_override=DesiredOverride(original=1, added=1))
     world.store.save("pool", "a swap", one_too_many, world.clock.now())
-    world.store.release("pool", "a swap")
+    world.store.release("pool", "a swap", world.clock.now())
     world.reconcile()
     assert {id: (each.cause, each.cost_per_month) for id, each in shown(world).items()} == dict.fromkeys(
         ids, (Cause.SURPLUS, pytest.approx(A_MONTH, abs=0.01))

@@ -228,7 +228,7 @@ def test_notices_that_come_together_share_fleet_calls(world):
     world.store.acquire("pool", "a function that is about to end", world.clock.now())
     for event in events[1:]:
         world.compensate(event)
-    world.store.release("pool", "a function that is about to end")
+    world.store.release("pool", "a function that is about to end", world.clock.now())
     world.compensate(events[0])
     assert len(world.calls("CreateFleet")) <= 6
     assert (len(world.bought()), len(world.ids() - set(ids)), world.sizes()) == (24, 24, (1, 30, 30))

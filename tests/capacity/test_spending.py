@@ -13,7 +13,7 @@ def test_a_pool_with_twice_its_size_running_buys_no_more(world):
     state = world.store.acquire("pool", "test", world.clock.now())
     moves = dict.fromkeys(strays, Move(cause=Cause.SURPLUS, started_at=world.clock.now()))
     world.store.save("pool", "test", replace(state, moves=moves), world.clock.now())
-    world.store.release("pool", "test")
+    world.store.release("pool", "test", world.clock.now())
     world.interrupt(old)
     assert world.bought() == []
     assert "the most for its size" in world.said("compensation_failed")[0]["reason"]

@@ -1,7 +1,8 @@
 """Taking a pool's steps: decide, save the state, and only then act. The functions and `replay` share this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -38,15 +39,16 @@ class PoolReconciler(ABC):
 
     def run_pass(self, steps: Sequence[Step]) -> list[SpotkeeperError]:
         """One step's trouble does not hold up the next."""
-        self.pool, errors = self.read(), []
+        self.pool, errors = self.read(), list[SpotkeeperError]()
         for step in steps:
-            try:
-                self.take(step)
-            except SpotkeeperError as error:
-                # The others would decide on a state that is not ours to write, or is out of date.
-                if isinstance(error, LeaseHeld) or step is observe:
-                    raise
-                errors.append(error)
+            with _collecting(errors):
+                if step is not observe:
+                    self.take(step)
+                elif state := decide(step, self.pool, self.answer).state:
+                    # Saved with the next intent, which spares a launch one round trip.
+                    self.pool = replace(self.pool, state=state)
+        with _collecting(errors):
+            self.save(self.pool.state)
         return errors
 
     def take(self, step: Step) -> None:
@@ -86,3 +88,13 @@ class PoolReconciler(ABC):
         self.save(state)
         if state is not self.pool.state:
             self.pool = replace(self.pool, state=state)
+
+
+@contextmanager
+def _collecting(errors: list[SpotkeeperError]) -> Iterator[None]:
+    try:
+        yield
+    except LeaseHeld:
+        raise  # the state is no longer ours to write
+    except SpotkeeperError as error:
+        errors.append(error)

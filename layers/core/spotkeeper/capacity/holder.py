@@ -19,6 +19,7 @@ from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.questions import Question
 from spotkeeper.capacity.model.state import PoolState
 from spotkeeper.capacity.providers import instances, provider_of
+from spotkeeper.capacity.reader import Reading
 from spotkeeper.errors import LeaseHeld, SpotkeeperError
 from spotkeeper.values import without
 
@@ -37,12 +38,14 @@ class Holder(PoolReconciler):
     state: PoolState  # as it was last saved
     answers: Answers
     told: LaunchFailure | None
+    reading: Reading | None = None  # begun before the lease was taken, and to serve as the first read
 
     def __post_init__(self) -> None:
         self._described: Mapping[str, Instance] = {}
         self._described_at = -inf
         self._beats: dict[str, float] = {}
-        self.changed_at = self._saved_at = self.now()
+        self.changed_at = self.now()
+        self._saved_at = self.reading.listing.now if self.reading else self.changed_at
 
     def now(self) -> float:
         return self.context.clock.now()
@@ -52,7 +55,10 @@ class Holder(PoolReconciler):
         # A swap reads again after each 20 nodes, which in a storm would describe every instance each time.
         now, recent = self.now(), self.now() < self._described_at + DESCRIBED_SECONDS
         known = self._described if recent and len(self._described) > MANY else None
-        pool = reader.pool(reader.listing(self.name, self.state), known=known, told=self.told)
+        if reading := self.reading:
+            self.reading, pool = None, reader.pool(reading.listing, known=reading.instances, told=self.told)
+        else:
+            pool = reader.pool(reader.listing(self.name, self.state), known=known, told=self.told)
         self._described, self._described_at = pool.instances, self._described_at if known else now
         self.save(self.state)
         return pool
@@ -139,9 +145,9 @@ class Holder(PoolReconciler):
                 for error in replace(self, name=visit.pool, state=state, told=None).run_pass(visit.steps):
                     raise error
             except SpotkeeperError:
-                store.release(visit.pool, self.identity)
+                store.release(visit.pool, self.identity, self.now())
                 raise
-            store.release(visit.pool, self.identity)
+            store.release(visit.pool, self.identity, self.now())
 
     def _note(self, departure: Departure | None) -> None:
         if departure and departure.pool == self.name:

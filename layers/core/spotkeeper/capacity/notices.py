@@ -13,7 +13,7 @@ from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity import drills
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import Cause, Departure, Milestone
-from spotkeeper.capacity.model.groups import cluster_of
+from spotkeeper.capacity.model.groups import Group, cluster_of
 from spotkeeper.capacity.model.notices import Notice
 from spotkeeper.capacity.model.state import PoolCache
 from spotkeeper.capacity.policy.notices import as_drill, is_stale, with_notice
@@ -34,6 +34,7 @@ class Home:
     cluster: str
     settings: Settings
     tags: Mapping[str, str] | None = None  # the group's, if the table could not say what its SpotPool adds
+    group: Group | None = None  # if Auto Scaling answered
 
     def with_spec(self, read: "ReadSpec") -> "Home":
         if self.tags is None:
@@ -41,7 +42,16 @@ class Home:
         return Home(self.pool, self.cluster, read_settings(self.pool, self.tags, read(self))[0])
 
 
+@dataclass(frozen=True)
+class Records:
+    """What the table held of an instance a moment ago."""
+
+    departure_item: Json
+    drill: bool
+
+
 ReadSpec = Callable[[Home], Json | None]
+Meanwhile = Callable[[str, PoolCache], None]  # given a known pool, just before its group is read
 
 
 def recorded_spec(context: Context, home: Home, seconds: float = 90) -> Json | None:
@@ -54,6 +64,7 @@ def home_of(
     or_else: Callable[[], Home | None] = lambda: None,
     read_spec: ReadSpec | None = None,
     observe: Callable[[Home], None] = lambda _: None,
+    meanwhile: Meanwhile | None = None,
 ) -> Home | None:
     """The instance's pool, if we are to act on the notice. `or_else` places an instance of no pool.
 
@@ -63,7 +74,7 @@ def home_of(
     if is_stale(notice, context.clock.now()):
         log.warning("notice_ignored", instance_id=id, reason="it is too old to be true")
         return None
-    home = context.clock.retry(partial(locate, context, id, notice.group)) or or_else()
+    home = context.clock.retry(partial(locate, context, id, notice.group, meanwhile)) or or_else()
     if home is None:
         log.debug("not_ours", instance_id=id)
         return None
@@ -93,19 +104,22 @@ def record(
     pool: str,
     cluster: str,
     then: Callable[[Departure], Departure] | None = None,
+    known: Records | None = None,
 ) -> Departure | None:
     """Fold the notice into its departure."""
 
-    def change(known: Departure | None) -> Departure | None:
-        departure = with_notice(known, notice, pool, cluster)
+    def change(before: Departure | None) -> Departure | None:
+        departure = with_notice(before, notice, pool, cluster)
         return then(departure) if departure and then else departure
 
-    before, after = context.store.amend(pool, notice.instance_id, change)
+    before, after = context.store.amend(
+        pool, notice.instance_id, change, known.departure_item if known else None
+    )
     if after and (before is None or before.cause is not after.cause):
         context.announcer.announce(Milestone.NOTICE, after.summary)
         if after.forced:
             measure({Metric.NOTICES: 1})
-        if notice.cause is Cause.SPOT:
+        if notice.cause is Cause.SPOT and (known is None or known.drill):
             return _marked_if_drill(context, after, notice.at)
     return after
 
@@ -119,7 +133,9 @@ def _marked_if_drill(context: Context, departure: Departure, noticed_at: float) 
     return departure
 
 
-def locate(context: Context, id: str, group_name: str = "") -> Home | None:
+def locate(
+    context: Context, id: str, group_name: str = "", meanwhile: Meanwhile | None = None
+) -> Home | None:
     caches, is_read = dict[str, PoolCache](), False
     with suppress(AwsError):
         caches, is_read = context.store.caches(), True
@@ -127,6 +143,8 @@ def locate(context: Context, id: str, group_name: str = "") -> Home | None:
     if not (name := group_name or next(listed, None) or _ask_aws(context, id)):
         return None
     cache = caches.get(name, PoolCache())
+    if meanwhile and name in caches:
+        meanwhile(name, cache)
     try:
         # Asked even for a known instance: the group may have been opted out, or put in a dry run, just now.
         group = context.own_group(name, tries=1)
@@ -142,9 +160,8 @@ def locate(context: Context, id: str, group_name: str = "") -> Home | None:
         return None
     if not (cluster := group.cluster or cache.cluster):
         cluster = next((cluster_of(i.tags) for i in instances.read_instances(context.aws, [id]).values()), "")
-    return Home(
-        name, cluster, read_settings(name, group.tags, cache.spec)[0], None if is_read else group.tags
-    )
+    settings = read_settings(name, group.tags, cache.spec)[0]
+    return Home(name, cluster, settings, None if is_read else group.tags, group)
 
 
 def _ask_aws(context: Context, instance_id: str) -> str | None:

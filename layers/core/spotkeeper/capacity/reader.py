@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from threading import Lock
@@ -33,12 +33,20 @@ class Depth(Enum):
     ALWAYS = auto()
 
 
+@dataclass(frozen=True)
+class Reading:
+    """All but the last part of a pool's read."""
+
+    listing: Listing
+    instances: Mapping[str, Instance]
+
+
 class Reader:
     def __init__(self, aws: Aws, store: Store, clock: Clock, executor: NewExecutor, served: Served) -> None:
         self._served = served
         self._aws, self._store, self._clock, self._executor = aws, store, clock, executor
         recent = cached(TTLCache(1024, CONFIG_SECONDS, clock.now), _launch_terms, Lock())
-        self._config = recent(partial(fleet.read_launch_config, aws, executor=executor))
+        self.launch_config = recent(partial(fleet.read_launch_config, aws, executor=executor))
         lately = cached(TTLCache(1024, CONFIG_SECONDS, clock.now), _node_terms, Lock())
         self._node_spec = lately(partial(stand_ins.read_node_spec, aws))
 
@@ -90,6 +98,17 @@ class Reader:
             pools_nodes=ours.result(),
         )
 
+    def instances(
+        self, listing: Listing, also: Iterable[str] = (), known: Mapping[str, Instance] | None = None
+    ) -> dict[str, Instance]:
+        """`also` names more instances to describe, and `known` are some that the caller has read."""
+        group, state, known = listing.group, listing.state, known or {}
+        # A member's market never changes, so EC2 is asked only about the new, the bought and the leaving.
+        unusual = {id for id, m in group.members.items() if id not in listing.cache.markets or not m.counts}
+        wanted = {*also, *listing.departures, *state.replacements, *state.moves}
+        wanted |= unusual if group.managed else set()
+        return {**known, **instances.read_instances(self._aws, wanted - known.keys())}
+
     def pool(
         self,
         listing: Listing,
@@ -99,15 +118,11 @@ class Reader:
         known: Mapping[str, Instance] | None = None,
         told: LaunchFailure | None = None,
     ) -> Pool:
-        """`also` names more instances to describe, and `known` are some that the caller has read."""
         group, state, cache = listing.group, listing.state, listing.cache
-        # A member's market never changes, so EC2 is asked only about the new, the bought and the leaving.
-        unusual = {id for id, m in group.members.items() if id not in cache.markets or not m.counts}
-        wanted = {*also, *listing.departures, *state.replacements, *state.moves}
-        wanted |= unusual if group.managed else set()
         with self._executor(1) as threads:
-            reading = threads.submit(self._config, group) if depth is Depth.ALWAYS and group.managed else None
-            found = {**(known or {}), **instances.read_instances(self._aws, wanted - (known or {}).keys())}
+            deep = depth is Depth.ALWAYS and group.managed
+            reading = threads.submit(self.launch_config, group) if deep else None
+            found = self.instances(listing, also, known)
         config = reading.result() if reading else LaunchConfig(options=group.options)
         settings, bad = read_settings(group.name, group.tags, cache.spec)
         pool = Pool(

@@ -41,9 +41,18 @@ class Store:
         found = self._values(DEPARTURE, Departure, prefix=pool and f"{pool}/").values()
         return {departure.instance_id: departure for departure in found if pool in ("", departure.pool)}
 
-    def amend(self, pool: str, instance_id: str, change: Change) -> tuple[Departure | None, Departure | None]:
-        """The departure before and after. A change that returns None, or the same value, writes nothing."""
-        item = self.table.get(DEPARTURE, key := f"{pool}/{instance_id}")
+    def departure_item(self, pool: str, instance_id: str) -> Json:
+        return self.table.get(DEPARTURE, _departure_key(pool, instance_id))
+
+    def amend(
+        self, pool: str, instance_id: str, change: Change, item: Json | None = None
+    ) -> tuple[Departure | None, Departure | None]:
+        """The departure before and after. A change that returns None, or the same value, writes nothing.
+
+        `item` is its `departure_item`, if that has just been read.
+        """
+        key = _departure_key(pool, instance_id)
+        item = self.table.get(DEPARTURE, key) if item is None else item
         while True:
             before = bodies.read(self.table, item, Departure) if item else None
             after = change(before)
@@ -61,7 +70,7 @@ class Store:
 
     def close(self, departure: Departure, closed: Departure | None) -> bool:
         """Remove it unless it has changed since it was read, and keep `closed` in its history."""
-        item = self.table.get(DEPARTURE, key := f"{departure.pool}/{departure.instance_id}")
+        item = self.table.get(DEPARTURE, key := _departure_key(departure.pool, departure.instance_id))
         if not item or bodies.read(self.table, item, Departure) != departure:
             return False
         if closed:
@@ -132,6 +141,7 @@ class Store:
             self.table.delete(ENROLMENT, pool)
 
     # States: the item is also the pool's lease, so a holder that has lost it can record no intent.
+    # Once the lease is released, `held_until` says when that was.
 
     def states(self) -> dict[str, PoolState]:
         return self._values(STATE, PoolState)
@@ -140,7 +150,16 @@ class Store:
         return self._state(self.table.get(STATE, pool))
 
     def acquire(self, pool: str, holder: str, now: float) -> PoolState:
-        return self._state(self._lease(STATE, pool, holder, now, LEASE_SECONDS))
+        return self._lease(pool, holder, now, "attribute_not_exists(holder)")
+
+    def idle_state(self, pool: str, since: float) -> PoolState | None:
+        """None if its lease has been held since then."""
+        item = self.table.get(STATE, pool)
+        return self._state(item) if item.get("held_until", 0) < since else None
+
+    def acquire_idle(self, pool: str, holder: str, since: float) -> PoolState:
+        """Only if nobody has held it since then, so that what has been read meanwhile still stands."""
+        return self._lease(pool, holder, since, "attribute_not_exists(held_until)")
 
     def save(self, pool: str, holder: str, state: PoolState, now: float) -> None:
         """Which also renews the lease."""
@@ -152,13 +171,14 @@ class Store:
             )
         except Conflict as conflict:
             bodies.let_expire(self.table, body, conflict.item, now)
-            raise LeaseHeld(pool, float(conflict.item.get("held_until", 0))) from None
+            raise _held(pool, conflict) from None
         self._saved[holder] = body["body"]
         bodies.let_expire(self.table, before, body, now)
 
-    def release(self, pool: str, holder: str) -> None:
-        with suppress(LeaseHeld):
-            self._update(STATE, pool, "REMOVE holder, held_until", "holder = :holder", holder=holder)
+    def release(self, pool: str, holder: str, now: float) -> None:
+        with suppress(Conflict):
+            change = "SET held_until = :now REMOVE holder"
+            self.table.update(STATE, pool, change, "holder = :holder", holder=holder, now=now)
 
     def forget(self, pool: str, now: float) -> None:
         self.table.delete(CACHE, pool)
@@ -168,16 +188,14 @@ class Store:
     def _state(self, item: Json) -> PoolState:
         return bodies.read(self.table, item, PoolState) if "body" in item else PoolState()
 
-    def _lease(self, pk: str, name: str, holder: str, now: float, seconds: float) -> Json:
-        change = "SET holder = :holder, held_until = :until"
-        free = "attribute_not_exists(holder) OR holder = :holder OR held_until < :now"
-        return self._update(pk, name, change, free, holder=holder, now=now, until=now + seconds)
-
-    def _update(self, pk: str, name: str, change: str, condition: str, **values: object) -> Json:
+    def _lease(self, pool: str, holder: str, now: float, unheld: str) -> PoolState:
+        change, until = "SET holder = :holder, held_until = :until", now + LEASE_SECONDS
+        free = f"{unheld} OR holder = :holder OR held_until < :now"
         try:
-            return self.table.update(pk, name, change, condition, **values)
+            item = self.table.update(STATE, pool, change, free, holder=holder, now=now, until=until)
         except Conflict as conflict:
-            raise LeaseHeld(name, float(conflict.item.get("held_until", 0))) from None
+            raise _held(pool, conflict) from None
+        return self._state(item)
 
     def _keep(self, pk: str, sk: str, value: Value, since: float, **more: int) -> None:
         self.table.put(bodies.item(pk, sk, value) | more | {"expires": round(since + HISTORY_SECONDS)})
@@ -191,6 +209,14 @@ class Store:
             except UnreadableRecord as error:
                 log.error("unreadable_record", reason=str(error))
         return found
+
+
+def _departure_key(pool: str, instance_id: str) -> str:
+    return f"{pool}/{instance_id}"
+
+
+def _held(pool: str, conflict: Conflict) -> LeaseHeld:
+    return LeaseHeld(pool, float(conflict.item.get("held_until", 0)))
 
 
 def all_nodes_item(cluster: str) -> Json:

@@ -15,6 +15,7 @@ from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy.shortage import failure_report
 from spotkeeper.capacity.policy.steps import KEEP_WHOLE, PRESSING, is_urgent, preview
 from spotkeeper.capacity.providers import provider_of
+from spotkeeper.capacity.read_ahead import ReadAhead
 from spotkeeper.capacity.reconciler import dry_run, reconcile_pool
 from spotkeeper.metrics import Metric
 from spotkeeper.settings import read_settings
@@ -30,25 +31,37 @@ def compensate(context: Context, event: object) -> None:
     if isinstance(news, LaunchFailure):
         _fill_shortfall(context, news)
         return
-    for pool in sorted({pool for notice in news if (pool := _take_in(context, notice))}):
-        context.clock.retry(partial(reconcile_pool, context, pool, KEEP_WHOLE, _stay))
+    pools: dict[str, ReadAhead] = {}
+    for notice in news:
+        if pool := _take_in(context, notice, ahead := ReadAhead(context, notice)):
+            pools.setdefault(pool, ahead)
+    for pool, ahead in sorted(pools.items()):
+        context.clock.retry(partial(_keep_whole, context, pool, ahead=ahead))
 
 
 def _stay(pool: Pool, plans: Sequence[Plan]) -> bool:
     return is_urgent(pool, plans) and not any(plan.acts for plan in preview(pool, PRESSING))
 
 
-def _take_in(context: Context, notice: Notice) -> str | None:
+_keep_whole = partial(reconcile_pool, steps=KEEP_WHOLE, stay=_stay, rests_unleased=True)
+
+
+def _take_in(context: Context, notice: Notice, ahead: ReadAhead) -> str | None:
     """The pool that has work now."""
-    if (home := notices.home_of(context, notice, read_spec=partial(_await_spec, context, notice))) is None:
+    with context.executor(3) as threads:
+        spec, meanwhile = partial(_await_spec, context, notice), partial(ahead.begin, threads)
+        home = notices.home_of(context, notice, read_spec=spec, meanwhile=meanwhile)
+    if home is None:
         return None
+    if ahead.record(home):
+        return home.pool
     record = partial(notices.record, context, notice.under(home.settings), home.pool, home.cluster)
     try:
         context.clock.retry(record, TABLE_SECONDS)
     except AwsError as error:
         reason = f"the state table cannot be written: {error}"
         if notice.cause in RECLAIMS and detach_unrecorded(context, notice.instance_id, home, reason):
-            return None
+            return home.pool if ahead.may_hold_lease else None  # whoever found it taken counts on us
         context.clock.retry(record)
     return home.pool if notice.deadline is not None else None
 
@@ -96,4 +109,4 @@ def _fill_shortfall(context: Context, news: LaunchFailure) -> None:
         listing = context.reader.listing(group.name, context.store.state(group.name))
         dry_run(context, context.reader.pool(listing, told=news), KEEP_WHOLE)
     else:
-        reconcile_pool(context, group.name, KEEP_WHOLE, _stay, wait=HOLDER_SECONDS, told=news)
+        _keep_whole(context, group.name, wait=HOLDER_SECONDS, told=news)

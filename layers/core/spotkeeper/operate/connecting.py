@@ -158,4 +158,4 @@ def _reopen(store: Store, pool: str) -> None:
         if store.state(pool).uninstalling_until > time.time():
             state = store.acquire(pool, holder, time.time())
             store.save(pool, holder, replace(state, uninstalling_until=0), time.time())
-            store.release(pool, holder)
+            store.release(pool, holder, time.time())

@@ -31,6 +31,7 @@ class Plan(Value):
     again_in: float = inf
     why: str = ""  # what it does, or what it waits for
     stake: Stake = Stake.NONE
+    starting: tuple[str, ...] = ()  # pending instances, where nothing else can end its wait
 
     @property
     def acts(self) -> bool:

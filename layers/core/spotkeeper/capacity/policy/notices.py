@@ -29,11 +29,15 @@ def record_missed_notices(pool: Pool) -> Plan:
 
 def record_rest_of_wave(pool: Pool) -> Plan:
     """At its concurrency limit Lambda lets a wave through a few events at a time, over minutes."""
+    return _record_unheard(pool, LATE_SECONDS) if is_in_wave(pool) else DONE
+
+
+def is_in_wave(pool: Pool) -> bool:
     fresh = (d for d in pool.departures.values() if pool.now < d.noticed_at + WAVE_SECONDS)
     causes = [departure.cause for departure in fresh]
     # Capacity Rebalance calls the hook at a notice, and the hook's event does not tell of the two minutes.
     hooked = pool.group.capacity_rebalance and Cause.HOOK in causes
-    return _record_unheard(pool, LATE_SECONDS) if hooked or causes.count(Cause.SPOT) > 1 else DONE
+    return hooked or causes.count(Cause.SPOT) > 1
 
 
 def record_notices_in_doubt(pool: Pool) -> Plan:

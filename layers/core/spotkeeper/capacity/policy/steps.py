@@ -111,5 +111,11 @@ def is_urgent(pool: Pool, plans: Sequence[Plan]) -> bool:
     return pool.managed and any(plan.stake is Stake.URGENT for plan in plans)
 
 
+def awaited_starts(pool: Pool, plans: Sequence[Plan]) -> tuple[str, ...]:
+    """The pending instances, if the pool has nothing to do until one of them runs."""
+    due = [plan for plan in plans if plan.due]
+    return due[0].starting if len(due) == 1 and not notices.is_in_wave(pool) else ()
+
+
 def is_idle(pool: Pool) -> bool:
     return all(not plan.acts and plan.again_in == inf for plan in preview(pool))

@@ -15,7 +15,7 @@ from functools import partial
 
 from spotkeeper.capacity.model.actions import Adopt, Amend, Remove, Report, SetMaxSize, Tag
 from spotkeeper.capacity.model.departures import RECLAIMS, Cause, Departure
-from spotkeeper.capacity.model.groups import Strategy
+from spotkeeper.capacity.model.groups import Instance, Strategy
 from spotkeeper.capacity.model.overrides import DesiredOverride
 from spotkeeper.capacity.model.plan import AT_ONCE, DONE, Action, Plan, Stake, unfinished
 from spotkeeper.capacity.model.pool import Pool
@@ -62,7 +62,14 @@ def swap_members(pool: Pool, emptied: Collection[str] = ()) -> Plan:
     if not pool.waiting:
         return DONE
     why = f"{', '.join(new.id for new in pool.waiting)} is bought and in no group"
-    return unfinished(why, urgent=any(not pool.moving(new.replaces) for new in pool.waiting))
+    wait = unfinished(why, urgent=any(not pool.moving(new.replaces) for new in pool.waiting))
+    ids = tuple(new.id for new in pool.waiting)
+    return replace(wait, starting=ids) if all(is_starting(pool.instances.get(id)) for id in ids) else wait
+
+
+def is_starting(instance: Instance | None) -> bool:
+    """Of one that we have just bought, which EC2 may not show yet."""
+    return instance is None or instance.state == "pending"
 
 
 def await_deregistration(pool: Pool) -> Plan:
