@@ -1,55 +1,76 @@
 """A warm function's time from one notice to the cordon and to the fleet request, and its round trips."""
 
 import time
+from collections.abc import Iterator
 from statistics import median
+from typing import NamedTuple
 
+from bench._round_trips import slowed
 from bench.rows import Row
 from spotkeeper.values import Json
 from spotkeeper_sandbox.sandbox import Sandbox
 from spotkeeper_sandbox.waiting import until
 
-SAMPLES = 3  # for each repeat
+SAMPLES = 2  # for each repeat
+ROUND_TRIP = 0.03
+MOST_IN_SEQUENCE = 4
 
 
-def run(repeats: int) -> list[Row]:
-    samples = [_play(function, repeats * SAMPLES) for function in ("drain", "compensate")]
-    rows = []
-    for title, (milliseconds, trips) in zip(("the cordon", "the fleet request"), samples, strict=True):
-        met = median(milliseconds) < 150
-        rows.append(Row(f"warm, notice to {title}", "ms", milliseconds, target="under 150 ms", met=met))
-        rows.append(Row(f"warm, notice to {title}: AWS calls before it", "calls", trips))
-    return rows
+class Sample(NamedTuple):
+    milliseconds: float
+    in_sequence: int  # calls before the act's own
 
 
-def _play(function: str, count: int) -> tuple[list[float], list[float]]:
+def run(repeats: int) -> Iterator[Row]:
+    for function, act in (("drain", "the cordon"), ("compensate", "the fleet request")):
+        count, title = repeats * SAMPLES, f"warm, notice to {act}"
+        _, *samples = _play(function, [0, *[0] * count, *[ROUND_TRIP] * count])  # the first opens connections
+        quick, slow = [each.milliseconds for each in samples[:count]], samples[count:]
+        yield Row(title, "ms", quick, target="under 150 ms", met=median(quick) < 150)
+        added = f"{title}, with {ROUND_TRIP * 1000:.0f} ms added to every call"
+        yield Row(added, "ms", [each.milliseconds for each in slow])
+        calls, measure = [each.in_sequence for each in slow], f"{title}: calls in sequence before it"
+        yield Row(
+            measure,
+            "calls",
+            calls,
+            target=f"at most {MOST_IN_SEQUENCE}",
+            met=median(calls) <= MOST_IN_SEQUENCE,
+        )
+
+
+def _play(function: str, round_trips: list[float]) -> list[Sample]:
     """Each function alone, as on Lambda, where the two do not share cores."""
-    milliseconds, trips, cordons = list[float](), list[float](), list[float]()
+    samples, cordons = list[Sample](), list[float]()
 
     def node_changed(before: Json | None, node: Json | None) -> None:
         if before and node and node["spec"].get("unschedulable") and not before["spec"].get("unschedulable"):
             cordons.append(time.time())
 
     def moments() -> list[float]:
-        fleets = [call.time for call in sandbox.cloud.calls if call.operation == "CreateFleet"]
+        """Each with the act's own round trip."""
+        fleets = [
+            call.time + trips.seconds for call in sandbox.cloud.calls if call.operation == "CreateFleet"
+        ]
         return cordons if function == "drain" else fleets
 
-    with Sandbox(boot=1) as sandbox:
-        groups = [sandbox.add_group(f"pool-{n}", 3, on_demand_percent=0) for n in range(count + 1)]
+    with Sandbox(boot=1) as sandbox, slowed(sandbox) as trips:
+        groups = [sandbox.add_group(f"pool-{n}", 3, on_demand_percent=0) for n in range(len(round_trips))]
         sandbox.run_schedule()
         sandbox.triggers.rules.clear()
         mirror = sandbox.cluster.mirror("/api/v1/nodes", node_changed)
         mirror.start()
-        for old, *_ in groups:
+        for (old, *_), seconds in zip(groups, round_trips, strict=True):
             [event] = sandbox.cloud.interrupt([old.id], announce=False)
             sandbox.cloud.clear_calls()
             cordons.clear()
-            started = time.time()
+            trips.seconds, trips.began, started = seconds, [], time.time()
             sandbox.lambdas.send(function, event)
             time.sleep(0.5)
             at = until(moments, "the function's first act")[0]
-            milliseconds.append((at - started) * 1000)
-            trips.append(sum(call.time < at for call in sandbox.cloud.calls))
+            samples.append(Sample((at - started) * 1000, trips.in_sequence(until=at - seconds)))
+            trips.seconds = 0
             sandbox.cloud.crash([old.id])
             sandbox.lambdas.wait_idle()
         mirror.close()
-    return milliseconds[1:], trips[1:]  # the first opens the connections
+    return samples
