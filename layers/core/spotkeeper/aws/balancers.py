@@ -11,7 +11,7 @@ def read_targets(aws: Aws, balancer: str, tries: int = 0) -> dict[str, str] | No
     try:
         if balancer.startswith("arn:"):
             reply = aws.call("elbv2", "describe_target_health", tries=tries, TargetGroupArn=balancer)
-            found = reply["TargetHealthDescriptions"]
+            found = sorted(reply["TargetHealthDescriptions"], key=_use)
             return {each["Target"]["Id"]: each["TargetHealth"]["State"] for each in found}
         reply = aws.call("elb", "describe_instance_health", tries=tries, LoadBalancerName=balancer)
     except AwsError as error:
@@ -19,6 +19,12 @@ def read_targets(aws: Aws, balancer: str, tries: int = 0) -> dict[str, str] | No
             return None
         raise
     return {each["InstanceId"]: _classic_state(each) for each in reply["InstanceStates"]}
+
+
+def _use(target: Json) -> int:
+    """An instance or address may be a target on several ports. It counts as the one that is most in use."""
+    state = target["TargetHealth"]["State"]
+    return {"unused": 0, "draining": 1, "unhealthy.draining": 1, "healthy": 3}.get(state, 2)
 
 
 def _classic_state(instance: Json) -> str:

@@ -2,7 +2,7 @@
 
 import json
 
-from spotkeeper.aws.session import Aws, AwsError
+from spotkeeper.aws.session import Aws, AwsError, translated
 from spotkeeper.values import Json
 
 SOURCE = "spotkeeper"
@@ -31,7 +31,8 @@ def run_function(aws: Aws, name: str, payload: Json, seconds: float) -> Json | N
     reply = aws.call(
         "lambda", "invoke", tries=1, read_seconds=seconds, FunctionName=name, Payload=json.dumps(payload)
     )
-    answer: Json | None = json.load(reply["Payload"])
+    with translated("lambda", "invoke"):  # the body is read only now
+        answer: Json | None = json.load(reply["Payload"])
     if "FunctionError" in reply:
         raise AwsError(f"the function {name} failed: {(answer or {}).get('errorMessage')}")
     return answer

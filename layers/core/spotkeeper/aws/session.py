@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import botocore.session
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from spotkeeper.aws.services import ServiceName
 from spotkeeper.errors import SpotkeeperError
@@ -17,7 +18,10 @@ from spotkeeper.values import Json
 
 # Three tries of these must end within a pool's lease. A fleet answers only once it has launched.
 READ_SECONDS = {"dynamodb": 2, "ec2": 5}
+# Lambda and NAT gateways drop an idle connection without a word, and a call with one try would be lost on it.
+IDLE_SECONDS = 120
 _BUSY = {
+    "DependencyThrottle",
     "Throttling",
     "ThrottlingException",
     "ProvisionedThroughputExceededException",
@@ -37,7 +41,7 @@ class AwsError(SpotkeeperError):
 
     @property
     def busy(self) -> bool:
-        return self.code in _BUSY
+        return self.code in _BUSY or self.status == 429
 
     @property
     def refused(self) -> bool:
@@ -61,6 +65,7 @@ class Aws:
         self._tries, self._read_seconds = tries, read_seconds
         self._creating = threading.Lock()  # a session is not thread-safe, though its clients are
         self._client = cache(self._create_client)
+        self._used_at: dict[object, float] = {}  # by the wall clock, which goes on while Lambda is frozen
 
     @classmethod
     def log_in(cls, region: str | None, profile: str | None, or_else: str = "") -> Self:
@@ -95,7 +100,11 @@ class Aws:
 
     def client(self, service: ServiceName, tries: int = 0, read_seconds: float = 0, region: str = "") -> Any:
         read_seconds = read_seconds or self._read_seconds or READ_SECONDS.get(service, 4)
-        return self._client(service, tries or self._tries, read_seconds, region or None)
+        client, now = self._client(service, tries or self._tries, read_seconds, region or None), time.time()
+        if now > self._used_at.get(client, now) + IDLE_SECONDS:
+            client.close()  # only its connections
+        self._used_at[client] = now
+        return client
 
     def call(
         self,
@@ -156,5 +165,7 @@ def translated(service: str, operation: str) -> Iterator[None]:
         code, message = reply["Error"].get("Code", ""), reply["Error"].get("Message", "")
         status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         raise AwsError(f"{name}: {code}: {message}", code, status, reply) from error
+    except ParamValidationError as error:  # nothing was sent, and another try would do no better
+        raise AwsError(f"{name}: {error}", "InvalidParameterValue", 400) from error
     except BotoCoreError as error:
         raise AwsError(f"{name}: {error}") from error
