@@ -97,3 +97,16 @@ def test_a_move_that_cannot_reach_its_cluster_is_left_to_the_next_run(world):
     world.cut_off_cluster()
     reconcile(world.context(270), world.clusters)
     assert len(world.calls("DescribeInstanceRefreshes")) == 1
+
+
+def test_a_node_that_is_back_in_service_after_its_hook_takes_pods_again(world):
+    """As after a refresh that replaces root volumes. Left cordoned, node after node, the pool would empty."""
+    hook = {"LifecycleHookName": "spotkeeper", "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING"}
+    ids = world.add(LifecycleHookSpecificationList=[hook])
+    detail = {"EC2InstanceId": ids[0], "AutoScalingGroupName": "pool", "Action": "ReplaceRootVolume"}
+    world.compensate(world.event("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action", detail), 1)
+    world.reconcile_until(lambda: world.store.history(ids[0]), runs=30)
+    [closed] = world.store.history(ids[0])
+    assert closed.cordoned_at and closed.outcome == "back in service"
+    world.reconcile_until(lambda: not world.cordoned())
+    assert (world.ids(), world.bought()) == (set(ids), [])

@@ -73,7 +73,7 @@ class Member(Value):
     @property
     def held(self) -> bool:
         """It waits in a hook on its way out of service."""
-        return self.lifecycle in ("Terminating:Wait", "Warmed:Pending:Wait", "Warmed:Terminating:Wait")
+        return self.lifecycle.endswith(":Wait") and self.lifecycle != "Pending:Wait"
 
     @property
     def retained(self) -> bool:

@@ -18,7 +18,7 @@ from spotkeeper.capacity.model.departures import GIVE_UP_SECONDS, RECLAIMS, Caus
 from spotkeeper.capacity.model.groups import OTHER_NODES
 from spotkeeper.capacity.model.overrides import DesiredOverride
 from spotkeeper.capacity.model.plan import DONE, SCHEDULE_SECONDS, Action, Plan, later, unfinished
-from spotkeeper.capacity.model.pool import Pool
+from spotkeeper.capacity.model.pool import DOUBT_SECONDS, Pool
 from spotkeeper.capacity.model.questions import History
 from spotkeeper.capacity.model.state import PoolState
 from spotkeeper.capacity.policy import desired, hooks, swap, wanted_moves
@@ -182,6 +182,9 @@ def _ending_alive(pool: Pool, departure: Departure) -> Ending | None:
     member, completed = pool.group.members.get(departure.instance_id), departure.hook_completed_at
     if completed and not member:
         return Ending(outcome="kept in the warm pool") if pool.now > completed + 120 else None
+    # An instance refresh that replaces root volumes calls the terminate hook too, and keeps the instance.
+    if completed and member and member.counts and departure.cause is Cause.HOOK:
+        return Ending(outcome="back in service") if pool.now > completed + DOUBT_SECONDS else None
     if member and member.lifecycle.startswith("Terminating"):
         return Ending(outcome="retained by its group") if member.retained else None
     return Ending(outcome="still running") if pool.now > (departure.deadline or inf) + 60 else None
