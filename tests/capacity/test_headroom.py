@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from spotkeeper.capacity.model.groups import NODEGROUP_TAG, Group, LaunchOption, Member, Template
-from spotkeeper.capacity.model.state import Claim, PoolCache, PoolState
+from spotkeeper.capacity.model.state import FallbackRequest, PoolCache, PoolState
 from spotkeeper.capacity.policy import desired, steps
-from spotkeeper.capacity.policy.placement import Need, candidates_for
+from spotkeeper.capacity.policy.next_moves import next_moves
+from spotkeeper.capacity.policy.placement import WantedNode, candidates_for
 from spotkeeper.capacity.policy.status import status_of
-from spotkeeper.capacity.policy.wanted_moves import carried_surplus, next_moves
+from spotkeeper.capacity.policy.twin_share import carried_surplus
 from spotkeeper.settings import Settings
 from spotkeeper.values import Market
 from tests.capacity.test_blocked import read
@@ -108,7 +109,8 @@ def test_types_chosen_by_attributes_are_spread_over_zones_and_say_so():
     cache = PoolCache(markets=dict.fromkeys(members, Market.SPOT))
     pool = replace(pool, cache=cache, settings=Settings(headroom="auto"))
     firsts = [
-        each[0] for each in candidates_for(pool, [Need((Market.SPOT, Market.ON_DEMAND), zone="a")] * 3, {})
+        each[0]
+        for each in candidates_for(pool, [WantedNode((Market.SPOT, Market.ON_DEMAND), zone="a")] * 3, {})
     ]
     assert [(each.market, each.choices[0][1]) for each in firsts] == [
         ("spot", "b"),
@@ -164,7 +166,7 @@ def test_no_more_on_demand_is_due_where_the_room_that_there_is_covers_each_offer
 
 def test_the_room_that_a_high_minimum_keeps_lets_a_replacement_be_spot():
     pool = made("aaabbbcc", {"size": 2, "headroom": "auto"}, min_size=9, desired=9)
-    [[first, *_]] = candidates_for(pool, [Need((Market.SPOT, Market.ON_DEMAND), zone="c")], {})
+    [[first, *_]] = candidates_for(pool, [WantedNode((Market.SPOT, Market.ON_DEMAND), zone="c")], {})
     assert (first.market, first.choices) == ("spot", ((0, "c"),))
 
 
@@ -200,5 +202,7 @@ def test_status_says_when_the_room_lies_in_what_it_should_insure(held, settings,
 def test_a_twin_gives_up_what_a_smaller_pool_has_no_use_for(held, carried, settings, least, surplus):
     tags = MANAGED | {NODEGROUP_TAG: "p"}
     pool = made(held, {"twin": "od", **settings}, tags=tags, zones=("a",), min_size=least)
-    claim = Claim(group="od", twin=True, nodes=carried, granted=carried, carried=carried, size=len(held))
+    claim = FallbackRequest(
+        group="od", twin=True, nodes=carried, granted=carried, carried=carried, size=len(held)
+    )
     assert carried_surplus(replace(pool, state=PoolState(fallback_nodes=claim))) == surplus

@@ -17,7 +17,7 @@ from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.ratio import Ratio
 from spotkeeper.capacity.model.state import PoolCache, PoolState, Replacement
 from spotkeeper.capacity.policy.fleet_request import request_for
-from spotkeeper.capacity.policy.placement import Need, candidates, spread
+from spotkeeper.capacity.policy.placement import WantedNode, candidates, spread
 from spotkeeper.capacity.policy.swap import plan_swap
 from spotkeeper.capacity.providers import provider_of
 from spotkeeper.capacity.providers.groups import parse_group
@@ -54,7 +54,7 @@ def test_no_placement_unbalances_the_zones_before_it_has_tried_everything_else(p
     pool = replace(
         pool_of(Group(name="p", zones=ZONES, options=OPTIONS), 0), settings=Settings(placement=placement)
     )
-    ranked = candidates(pool, Need((Market.SPOT, Market.ON_DEMAND), "i-1", home), counts, {})
+    ranked = candidates(pool, WantedNode((Market.SPOT, Market.ON_DEMAND), "i-1", home), counts, {})
     tolerated = max(1, spread(counts + Counter([home]), ZONES))
     upsets = [
         any(spread(counts + Counter([zone]), ZONES) > tolerated for _, zone in a.choices) for a in ranked
@@ -107,7 +107,7 @@ def test_recorded_groups_give_fleet_requests_that_ec2s_model_accepts(shared, nam
             0,
             config=LaunchConfig(options=group.options, subnets=dict.fromkeys(group.zones, "subnet-1")),
         )
-        for each in candidates(pool, Need(tuple(Market)), Counter(), {}):
+        for each in candidates(pool, WantedNode(tuple(Market)), Counter(), {}):
             requests.append(request_for(pool, each, ("",)).request)
             validate_parameters(requests[-1], shape)
     assert ("InstanceRequirements" if "attribute" in name else "t3.medium") in json.dumps(requests)

@@ -52,7 +52,7 @@ class Answers:
                 near = {name for name, cache in store.caches().items() if cache.cluster == pool.cluster}
                 others = (state for name, state in store.states().items() if name in near - {pool.name})
                 return any(state.awaits_room for state in others)
-            case questions.Claims():
+            case questions.FallbackRequests():
                 claims = {name: state.fallback_nodes for name, state in store.states().items()}
                 return {name: claim for name, claim in claims.items() if claim and claim.group == pool.name}
         assert self.nodes is not None

@@ -7,6 +7,7 @@ from math import inf
 from spotkeeper.capacity.model.departures import Departure
 from spotkeeper.capacity.model.headroom import two_largest
 from spotkeeper.capacity.model.pool import Listing, Pool
+from spotkeeper.capacity.policy.sizing import headroom_size
 from spotkeeper.capacity.policy.status import status_of
 from spotkeeper.history.model import RECENT_DAYS, SAMPLE_SECONDS, Day, Entry, Sample, Usage
 from spotkeeper.settings import AUTO, read_settings
@@ -78,7 +79,7 @@ def _headroom_share(pool: Pool) -> float:
     if room is None or not capacity:
         return 0
     if room.size is not None:
-        held = min(pool.headroom_size, max(0, room.total - room.size))
+        held = min(headroom_size(pool), max(0, room.total - room.size))
     elif room.setting == AUTO:
         held = min(two_largest(pool.offerings)[0], capacity // 2)  # never more than the nodes that run pods
     else:

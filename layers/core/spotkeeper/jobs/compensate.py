@@ -8,18 +8,15 @@ from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity import notices
 from spotkeeper.capacity.context import Context
 from spotkeeper.capacity.model.departures import RECLAIMS
-from spotkeeper.capacity.model.groups import LaunchConfig, LaunchFailure
+from spotkeeper.capacity.model.groups import LaunchFailure
 from spotkeeper.capacity.model.notices import Notice, read_event
 from spotkeeper.capacity.model.plan import Plan
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.capacity.policy.shortage import failure_report
 from spotkeeper.capacity.policy.steps import KEEP_WHOLE, PRESSING, is_urgent, preview
-from spotkeeper.capacity.providers import provider_of
 from spotkeeper.capacity.read_ahead import ReadAhead
 from spotkeeper.capacity.reconciler import dry_run, reconcile_pool
-from spotkeeper.metrics import Metric
+from spotkeeper.capacity.unrecorded import detach_unrecorded
 from spotkeeper.settings import read_settings
-from spotkeeper.telemetry import log, measure
 from spotkeeper.values import Json
 
 TABLE_SECONDS = 8
@@ -78,27 +75,6 @@ def _await_spec(context: Context, notice: Notice, home: notices.Home) -> Json | 
             )
             context.clock.retry(start)
     return notices.recorded_spec(context, home)
-
-
-def detach_unrecorded(context: Context, id: str, home: notices.Home, reason: str) -> bool:
-    """With nowhere to write an intent we buy nothing. Detaching needs none, and makes the group buy.
-
-    False if the instance still needs a replacement.
-    """
-    group = context.clock.retry(partial(context.own_group, home.pool))
-    if group is None or not group.managed or id not in group.members or not group.members[id].counts:
-        return True
-    if home.settings.dry_run or not home.settings.compensate:
-        return True
-    provider = provider_of(context.aws, group)
-    harmless = not group.load_balanced and provider.abilities(LaunchConfig()).editable
-    if harmless and provider.tag([id], home.cluster):
-        provider.remove([id], shrink=False, keep_running=True)
-        log.error("left_to_group", pool=home.pool, instance_ids=[id], reason=reason)
-        measure({Metric.POOL_ERRORS: 1})
-        return True
-    context.announcer.report(failure_report(home.pool, home.cluster, id, reason))
-    return False
 
 
 def _fill_shortfall(context: Context, news: LaunchFailure) -> None:

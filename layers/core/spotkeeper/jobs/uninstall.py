@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from spotkeeper.aws import custom_resource
 from spotkeeper.capacity.context import Context
-from spotkeeper.capacity.model.groups import OTHER_NODES, other_nodes
+from spotkeeper.capacity.model.groups import other_nodes
 from spotkeeper.capacity.model.plan import Plan, Stake
 from spotkeeper.capacity.model.pool import Listing, Pool
 from spotkeeper.capacity.model.state import PoolState
@@ -105,9 +105,7 @@ def _together(context: Context, work: Callable[[T], list[str]], subjects: Sequen
 
 
 def _close_pool(context: Context, clusters: Clusters, listing: Listing) -> list[str]:
-    if not (listing.managed or listing.name.endswith(OTHER_NODES)) and steps.is_idle(
-        context.reader.pool(listing)
-    ):
+    if not (listing.managed or listing.is_other_nodes) and steps.is_idle(context.reader.pool(listing)):
         return []
     name, until = listing.name, context.clock.now() + ROUND_SECONDS
 

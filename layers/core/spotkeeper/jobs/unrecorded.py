@@ -4,7 +4,7 @@ from functools import partial
 
 from spotkeeper.capacity import notices
 from spotkeeper.capacity.context import Context
-from spotkeeper.jobs.compensate import detach_unrecorded
+from spotkeeper.capacity.unrecorded import detach_unrecorded
 from spotkeeper.nodes.clusters import Clusters
 from spotkeeper.nodes.specs import read_spec
 

@@ -32,6 +32,11 @@ def other_nodes(cluster: str) -> str:
     return cluster + OTHER_NODES
 
 
+def cluster_of_other_nodes(name: str) -> str:
+    """The reverse. "" for a group's name."""
+    return name.removesuffix(OTHER_NODES) if name.endswith(OTHER_NODES) else ""
+
+
 class Instance(Value):
     id: str
     instance_type: str

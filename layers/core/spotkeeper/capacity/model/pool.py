@@ -9,11 +9,11 @@ from typing import Any
 from spotkeeper.capacity.model import groups
 from spotkeeper.capacity.model.departures import RECLAIMS, Cause, Departure
 from spotkeeper.capacity.model.groups import Group, Instance, Member, Strategy
-from spotkeeper.capacity.model.headroom import Headroom, two_largest
+from spotkeeper.capacity.model.headroom import Headroom
 from spotkeeper.capacity.model.questions import Question, T, Unanswered
 from spotkeeper.capacity.model.ratio import Ratio
 from spotkeeper.capacity.model.state import PoolCache, PoolState, Replacement
-from spotkeeper.settings import AUTO, Settings, is_managed
+from spotkeeper.settings import Settings, is_managed
 from spotkeeper.values import Market, Offering
 
 SETTLE_SECONDS = 3  # reads this soon after a write of ours are not trusted to show it
@@ -40,10 +40,15 @@ class Listing:
     def managed(self) -> bool:
         return self.group.managed
 
+    @property
+    def is_other_nodes(self) -> bool:
+        """Whether it stands for a cluster's nodes of no pool."""
+        return bool(groups.cluster_of_other_nodes(self.name))
+
     @cached_property
     def cluster(self) -> str:
         named = (departure.cluster for departure in self.departures.values())
-        own = self.name.removesuffix(groups.OTHER_NODES) if self.name.endswith(groups.OTHER_NODES) else ""
+        own = groups.cluster_of_other_nodes(self.name)
         return self.group.cluster or own or next(filter(None, named), self.cache.cluster)
 
     @property
@@ -153,17 +158,6 @@ class Pool(Listing):
         """Desired capacity as its owner set it."""
         return self.state.desired_override.original if self.state.desired_override else self.group.desired
 
-    @cached_property
-    def declared_size(self) -> int:
-        """What desired capacity should be."""
-        if self.settings.size is None:
-            return self.size
-        if (claim := self.state.fallback_nodes) and (claim.size != self.size or not self.current):
-            return self.size  # until what is carried has been counted again
-        if self.carried and self.group.weighted:
-            return self.size
-        return self.group.within_limits(self.settings.size + self.headroom_size + self.lent - self.carried)
-
     @property
     def lent(self) -> int:
         return self.state.lending.lent if self.state.lending else 0
@@ -187,29 +181,6 @@ class Pool(Listing):
             offerings=max(1, types) * max(1, len(self.usable_zones if ours else self.zones)),
             steered=ours and self.settings.on_demand_fallback,
         )
-
-    @cached_property
-    def headroom_size(self) -> int:
-        """The capacity to hold beyond a SpotPool's `size`."""
-        room = self.headroom
-        if room is None or room.size is None:
-            return 0
-        if room.setting != AUTO:
-            # A group that counts vCPUs or memory lists no weights, but its members have them.
-            weights = self.group.weights.values() or [member.weight for member in self.members.values()]
-            return room.setting * max(weights, default=1)
-        if None in map(self.market_of, self.staying):  # EC2 does not show a new member yet
-            return max(0, min(room.total - room.size, room.size))
-        largest, second = two_largest(self.offerings)
-        if room.confined:  # all but the group's minimum can move to its twin
-            return min(largest, self.group.min_size) * (self.twinned and self.settings.on_demand_fallback)
-        # On-demand that waits to return to spot would only build the lead up again, and so would even zones.
-        returning = self.on_demand + self.carried > self.ratio.on_demand_target(room.size + second)
-        zones = self.zones_after_swaps
-        fullest = max(zones.values(), default=0)
-        uneven = any(zones[each.zone] < fullest for each, nodes in self.offerings.items() if nodes > second)
-        lead = room.limit_beside(0) if self.we_can_buy else largest
-        return room.covering(self.offerings, lead if returning or (uneven and self.rebalances) else 0)
 
     def offering_of(self, instance_id: str) -> Offering | None:
         """Of a member on spot."""

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from spotkeeper.capacity.model.departures import Departure
 from spotkeeper.capacity.model.groups import Group, Instance, NodeSpec
-from spotkeeper.capacity.model.state import Claim, PoolState
+from spotkeeper.capacity.model.state import FallbackRequest, PoolState
 from spotkeeper.settings import DEFAULTS, Settings
 from spotkeeper.values import Value
 
@@ -74,7 +74,7 @@ class History(Question[Mapping[str, Sequence[Departure]]]): ...
 class Fallback(Question[FallbackGroup]): ...
 
 
-class Claims(Question[Mapping[str, Claim]]):
+class FallbackRequests(Question[Mapping[str, FallbackRequest]]):
     """Of other pools on this one, by pool."""
 
 

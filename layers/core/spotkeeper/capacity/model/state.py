@@ -63,7 +63,7 @@ class Blocked(Value):
     refusals: int = 0
 
 
-class Claim(Value):
+class FallbackRequest(Value):
     """The nodes that a pool wants of its twin or fallback group."""
 
     group: str
@@ -82,7 +82,7 @@ class Claim(Value):
     returning: str = ""
 
 
-class Loan(Value):
+class FallbackGrant(Value):
     nodes: int = 0
     wanted: int = 0  # the claim, corrected by what others have done to the group since
     claimed_at: float | None = None
@@ -97,12 +97,12 @@ class Loan(Value):
         return max(0, self.nodes - self.wanted)
 
 
-class Lending(Value):
-    """A fallback group's books."""
+class FallbackGrants(Value):
+    """What a fallback group has added for other pools."""
 
     size: int  # its desired capacity, as last seen or set
     raised_from: int | None = None  # we set it, and no read has shown that yet
-    loans: dict[str, Loan] = field(default_factory=dict)  # by pool
+    loans: dict[str, FallbackGrant] = field(default_factory=dict)  # by pool
     own: tuple[str, ...] = ()  # its members from before, which are the last to go
 
     @property
@@ -136,8 +136,8 @@ class PoolState(Value):
     suspended: Annotated[tuple[str, ...], Field(alias="paused")] = ()  # scaling processes, by us
     resumed: dict[str, float] = field(default_factory=dict)
     tolerated_spread: int = 1  # how uneven the zones may be when AZRebalance is resumed
-    fallback_nodes: Annotated[Claim | None, Field(alias="lending")] = None
-    lending: Annotated[Lending | None, Field(alias="loans")] = None
+    fallback_nodes: Annotated[FallbackRequest | None, Field(alias="lending")] = None
+    lending: Annotated[FallbackGrants | None, Field(alias="loans")] = None
     failure: Failure | None = None
     denied: Failure | None = None  # our own launches do not work here
     backoffs: Annotated[dict[str, Backoff], Field(alias="strikes")] = field(default_factory=dict)

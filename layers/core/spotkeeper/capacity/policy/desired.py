@@ -21,6 +21,7 @@ from spotkeeper.capacity.model.pool import DOUBT_SECONDS, Pool
 from spotkeeper.capacity.model.state import PoolState
 from spotkeeper.capacity.policy import headroom, processes, protection
 from spotkeeper.capacity.policy.protection import due_to_leave
+from spotkeeper.capacity.policy.sizing import declared_size
 
 
 def restore_desired(pool: Pool) -> Plan:
@@ -47,7 +48,7 @@ def restore_desired(pool: Pool) -> Plan:
 
 def resize(pool: Pool) -> Plan:
     """Grow to the declared size, or let go of capacity that was never launched. Nodes leave by a drain."""
-    state, size = pool.state, pool.declared_size
+    state, size = pool.state, declared_size(pool)
     overridden = state.desired_override or state.max_size_override
     if size == pool.size or overridden or not pool.acting or pool.problems or not pool.settled:
         return DONE

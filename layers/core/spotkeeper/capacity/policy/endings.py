@@ -15,7 +15,6 @@ from spotkeeper.capacity.model.actions import (
     log_of,
 )
 from spotkeeper.capacity.model.departures import GIVE_UP_SECONDS, RECLAIMS, Cause, Departure, Milestone
-from spotkeeper.capacity.model.groups import OTHER_NODES
 from spotkeeper.capacity.model.overrides import DesiredOverride
 from spotkeeper.capacity.model.plan import DONE, SCHEDULE_SECONDS, Action, Plan, later, unfinished
 from spotkeeper.capacity.model.pool import DOUBT_SECONDS, Pool
@@ -106,7 +105,7 @@ def _is_ours_to_end(pool: Pool, departure: Departure) -> bool:
     """Whether the instance would run, or lie stopped, for ever if we did not terminate it."""
     id = departure.instance_id
     instance, member = pool.instances.get(id), pool.group.members.get(id)
-    if instance is None or instance.ending or not departure.forced or pool.name.endswith(OTHER_NODES):
+    if instance is None or instance.ending or not departure.forced or pool.is_other_nodes:
         return False
     if member and (member.lifecycle != "InService" or not pool.managed):
         return False

@@ -26,8 +26,17 @@ from spotkeeper.capacity.model.questions import (
     RoomIsSpokenFor,
 )
 from spotkeeper.capacity.model.ratio import most_moves
-from spotkeeper.capacity.model.state import Claim, Loan, PoolState
-from spotkeeper.capacity.policy import backoff, blocked, fitness, lending, on_demand, wanted_moves
+from spotkeeper.capacity.model.state import FallbackGrant, FallbackRequest, PoolState
+from spotkeeper.capacity.policy import (
+    backoff,
+    blocked,
+    fitness,
+    lending,
+    next_moves,
+    on_demand,
+    twin_share,
+    under_way,
+)
 from spotkeeper.capacity.policy.observe import observe
 
 
@@ -37,7 +46,7 @@ def find(pool: Pool) -> FallbackGroup:
     return pool.ask(Fallback(about=(claim.group if claim else pool.settings.stand_in,)))
 
 
-def loan_of(pool: Pool, found: FallbackGroup) -> Loan | None:
+def loan_of(pool: Pool, found: FallbackGroup) -> FallbackGrant | None:
     """None until the group has answered the pool's latest claim."""
     claim, books = pool.state.fallback_nodes, found.state.lending
     loan = books.loans.get(pool.name) if books else None
@@ -67,7 +76,7 @@ def send_claim(pool: Pool) -> Plan:
     return _visit(claim) if claim and claim.at >= pool.now and not loan_of(pool, find(pool)) else DONE
 
 
-def _visit(claim: Claim) -> Plan:
+def _visit(claim: FallbackRequest) -> Plan:
     return Plan(actions=[Visit(pool=claim.group, steps=(observe, lending.answer_claims), then=_take_answer)])
 
 
@@ -85,7 +94,7 @@ def _pair_up(pool: Pool) -> Plan:
     return Plan(state=claiming(pool, found, 0), again_in=AT_ONCE)
 
 
-def _tracked(pool: Pool, claim: Claim, loan: Loan, found: FallbackGroup) -> PoolState:
+def _tracked(pool: Pool, claim: FallbackRequest, loan: FallbackGrant, found: FallbackGroup) -> PoolState:
     """With what others have done to either group's size."""
     state, size = pool.state, pool.size if claim.size is None else claim.size
     carried = max(0, min(claim.carried + loan.wanted - claim.nodes, loan.wanted))
@@ -109,7 +118,7 @@ def _tracked(pool: Pool, claim: Claim, loan: Loan, found: FallbackGroup) -> Pool
     return replace(state, fallback_nodes=None if over else claim)
 
 
-def _newly_carried(pool: Pool, claim: Claim, found: FallbackGroup) -> int:
+def _newly_carried(pool: Pool, claim: FallbackRequest, found: FallbackGroup) -> int:
     """Within a bound, since one program may keep raising what another keeps lowering."""
     gone = Counter(move.cause for id, move in pool.state.moves.items() if id not in pool.members)
     lowered, moved = _in_nodes(pool, found, (claim.size or 0) - pool.size), gone[Cause.RATIO]
@@ -119,20 +128,20 @@ def _newly_carried(pool: Pool, claim: Claim, found: FallbackGroup) -> int:
         return 0  # an autoscaler takes back only what did not launch, so this is a scale-down
     # A node that was claimed for a move is the move's, whatever the pool has lost since.
     idle = max(standing - _in_nodes(pool, found, pool.deficit), min(standing, moved))
-    most = (
-        _in_nodes(pool, found, pool.group.max_size - pool.size) + wanted_moves.twin_target(pool) * claim.twin
-    )
+    most = _in_nodes(pool, found, pool.group.max_size - pool.size) + twin_share.twin_target(pool) * claim.twin
     return max(0, min(lowered, idle, most - claim.carried))
 
 
 def claiming(pool: Pool, found: FallbackGroup, nodes: int) -> PoolState:
     assert found.group is not None
-    claim = pool.state.fallback_nodes or Claim(group=found.group.name, size=pool.size, twin=pool.twinned)
+    claim = pool.state.fallback_nodes or FallbackRequest(
+        group=found.group.name, size=pool.size, twin=pool.twinned
+    )
     claim = replace(claim, nodes=nodes, carried=min(claim.carried, nodes), at=_after(claim, pool))
     return replace(pool.state, fallback_nodes=claim)
 
 
-def _after(claim: Claim, pool: Pool) -> float:
+def _after(claim: FallbackRequest, pool: Pool) -> float:
     """A claim is known by its time, so no two may have the same."""
     return max(pool.stamp, claim.at + 0.001)
 
@@ -145,11 +154,11 @@ def nodes_needed(pool: Pool, found: FallbackGroup, lacking: int) -> int:
     """While the pool's own group lacks so much capacity."""
     claim = pool.state.fallback_nodes
     unseen = max(0, (claim.size or 0) - pool.size) if claim and claim.raised_at else 0
-    return pool.carried + _in_nodes(pool, found, lacking + unseen) + len(wanted_moves.to_twin(pool))
+    return pool.carried + _in_nodes(pool, found, lacking + unseen) + len(under_way.to_twin(pool))
 
 
 def claim_for_moves(pool: Pool) -> Plan:
-    if not wanted_moves.to_twin(pool) or not _is_tracked(pool):
+    if not under_way.to_twin(pool) or not _is_tracked(pool):
         return DONE
     found, claim = find(pool), pool.state.fallback_nodes
     if claim is None or (nodes := nodes_needed(pool, found, pool.deficit)) <= claim.nodes:
@@ -177,8 +186,8 @@ def _is_tracked(pool: Pool) -> bool:
 
 def shed_carried(pool: Pool) -> Plan:
     """Carried nodes that the pool is too large by go as they are, with no launch in their place."""
-    claim, wanted = pool.state.fallback_nodes, wanted_moves.carried_surplus(pool)
-    if claim is None or wanted <= 0 or not pool.acting or wanted_moves.hindrance(pool):
+    claim, wanted = pool.state.fallback_nodes, twin_share.carried_surplus(pool)
+    if claim is None or wanted <= 0 or not pool.acting or next_moves.hindrance(pool):
         return DONE
     if not _is_tracked(pool) or pool.ask(Refreshing()):
         return DONE
@@ -190,7 +199,7 @@ def shed_carried(pool: Pool) -> Plan:
 
 
 def give_back(pool: Pool) -> Plan:
-    """Claim fewer nodes once the pool's own take pods, and make room on spot for those that are carried."""
+    """Ask for fewer nodes once the pool's own take pods, and make room on spot for those that are carried."""
     claim = pool.state.fallback_nodes
     if claim is None or not claim.nodes or pool.has_notice or not _is_tracked(pool):
         return DONE
@@ -204,7 +213,7 @@ def give_back(pool: Pool) -> Plan:
         unlaunched = max(0, claim.nodes - claim.granted) + found.unlaunched
         if unlaunched:
             return Plan(state=claiming(pool, found, claim.nodes - min(spare, unlaunched)))
-    elif claim.granted > claim.nodes or serving < pool.size or wanted_moves.hindrance(pool):
+    elif claim.granted > claim.nodes or serving < pool.size or next_moves.hindrance(pool):
         return DONE
     free, news = _free_to_go(pool, found, spare if spare > 0 else most_moves(pool.whole_size))
     if news.acts or len(free) <= claim.granted - claim.nodes or not free:
@@ -220,8 +229,8 @@ def give_back(pool: Pool) -> Plan:
     return _make_room_on_spot(pool, claim, found, min(len(free), _too_many(pool, claim)))
 
 
-def _too_many(pool: Pool, claim: Claim) -> int:
-    return min(wanted_moves.twin_excess(pool), claim.carried - claim.least) if claim.twin else claim.carried
+def _too_many(pool: Pool, claim: FallbackRequest) -> int:
+    return min(twin_share.twin_excess(pool), claim.carried - claim.least) if claim.twin else claim.carried
 
 
 def _fewer(pool: Pool, found: FallbackGroup, nodes: int) -> Plan:
@@ -230,7 +239,7 @@ def _fewer(pool: Pool, found: FallbackGroup, nodes: int) -> Plan:
     return Plan(state=claiming(pool, found, nodes), actions=[told])
 
 
-def _make_room_on_spot(pool: Pool, claim: Claim, found: FallbackGroup, most: int) -> Plan:
+def _make_room_on_spot(pool: Pool, claim: FallbackRequest, found: FallbackGroup, most: int) -> Plan:
     weight = fitness.weight(pool.group, found)
     nodes = min(most, most_moves(pool.whole_size), (pool.group.max_size - pool.size) // weight)
     if nodes <= 0 or not pool.acting or pool.state.desired_override or pool.ask(Refreshing()):
@@ -256,7 +265,7 @@ def _free_to_go(pool: Pool, found: FallbackGroup, wanted: int) -> tuple[Sequence
     serving = [id for id, member in members.items() if member.lifecycle == "InService"]
     state, cause = _with_refusals(pool, found.state, serving), Cause.FALLBACK_OVER
     sides = (replace(pool, state=state), replace(pool, state=found.state))
-    open_to = [id for id in serving if not any(wanted_moves.is_held_back(each, id, cause) for each in sides)]
+    open_to = [id for id in serving if not any(next_moves.is_held_back(each, id, cause) for each in sides)]
     chosen = dict.fromkeys(open_to[: min(blocked.CHECKED_A_PASS, 2 * wanted + 2)], cause)
     if (examined := blocked.examine(pool, chosen, Blockers) if chosen else {}) is None:
         return [], later("more nodes are to be examined")

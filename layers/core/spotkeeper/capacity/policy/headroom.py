@@ -12,7 +12,8 @@ from spotkeeper.capacity.model.plan import DONE, Plan
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.state import Replacement
 from spotkeeper.capacity.policy import backoff, on_demand
-from spotkeeper.capacity.policy.placement import Need
+from spotkeeper.capacity.policy.placement import WantedNode
+from spotkeeper.capacity.policy.sizing import declared_size
 
 
 def is_bought(pool: Pool) -> bool:
@@ -26,15 +27,15 @@ def is_room(pool: Pool, new: Replacement) -> bool:
     return is_bought(pool) and not new.replaces and pool.deficit < 0
 
 
-def needs(pool: Pool) -> list[Need]:
+def needs(pool: Pool) -> list[WantedNode]:
     state = pool.state
-    if not is_bought(pool) or (lacking := pool.declared_size - pool.size) <= 0 or not _may_grow(pool):
+    if not is_bought(pool) or (lacking := declared_size(pool) - pool.size) <= 0 or not _may_grow(pool):
         return []
     busy = state.desired_override or state.max_size_override or state.launch_requests or state.failure
     if busy or pool.deficit or not pool.settled or pool.backs_off(backoff.GROWTH):
         return []
-    markets = on_demand.markets_to_try(pool, lacking, pool.declared_size, spot_just_failed=False)
-    return [Need(each, urgent=False) for each in markets]
+    markets = on_demand.markets_to_try(pool, lacking, declared_size(pool), spot_just_failed=False)
+    return [WantedNode(each, urgent=False) for each in markets]
 
 
 def make_room(pool: Pool) -> Plan:
@@ -43,7 +44,7 @@ def make_room(pool: Pool) -> Plan:
         return DONE
     size = pool.state.desired_override or DesiredOverride(original=pool.size)
     bought = sum(not new.replaces for new in pool.waiting)
-    more = min(bought, -pool.deficit, pool.declared_size - pool.size)
+    more = min(bought, -pool.deficit, declared_size(pool) - pool.size)
     if more <= 0 or size.in_doubt or not pool.current:
         return DONE
     raised = replace(size, original=size.original + more, added=size.added - more)

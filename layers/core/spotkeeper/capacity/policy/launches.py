@@ -21,13 +21,13 @@ from spotkeeper.capacity.policy import (
     launch_errors,
     moves,
     needs,
+    next_moves,
     on_demand,
     shortage,
     spending,
-    wanted_moves,
 )
 from spotkeeper.capacity.policy.fleet_request import request_for
-from spotkeeper.capacity.policy.placement import Candidate, Need, Prices, Tried, candidates_for
+from spotkeeper.capacity.policy.placement import Candidate, Prices, Tried, WantedNode, candidates_for
 from spotkeeper.capacity.policy.spreading import Choice
 from spotkeeper.metrics import Metric
 from spotkeeper.settings import Placement
@@ -40,7 +40,7 @@ Results = Sequence[LaunchResult]
 
 @dataclass(frozen=True)
 class Search:
-    need: Need
+    need: WantedNode
     candidates: Sequence[Candidate]  # yet to be tried
     errors: Mapping[Market, Sequence[LaunchError]]
 
@@ -90,14 +90,14 @@ def launch_headroom(pool: Pool) -> Plan:
 
 def launch_for_moves(pool: Pool) -> Plan:
     wanted = [
-        wanted_moves.need_of(pool, old, move, move.market)
+        next_moves.need_of(pool, old, move, move.market)
         for old, move in pool.state.moves.items()
         if move.market and pool.moving(old) and old not in pool.answered and pool.acting and pool.we_can_buy
     ]
     return _launch(pool, wanted)
 
 
-def _launch(pool: Pool, wanted: Sequence[Need]) -> Plan:
+def _launch(pool: Pool, wanted: Sequence[WantedNode]) -> Plan:
     if not wanted:
         return DONE
     allowed, why = spending.allowed(pool, wanted)
@@ -164,7 +164,7 @@ def _give_up(pool: Pool, searches: Sequence[Search]) -> Plan:
     return _do_without(pool, [(search.need, search.reason) for search in searches])
 
 
-def _do_without(pool: Pool, unmet: Sequence[tuple[Need, str]]) -> Plan:
+def _do_without(pool: Pool, unmet: Sequence[tuple[WantedNode, str]]) -> Plan:
     first, reason = unmet[0]
     if first.urgent:
         return shortage.fall_short(pool, reason, [need.replaces for need, _ in unmet])

@@ -15,8 +15,8 @@ from spotkeeper.capacity.model.departures import Milestone
 from spotkeeper.capacity.model.overrides import DesiredOverride
 from spotkeeper.capacity.model.plan import AT_ONCE, DONE, Plan, later, unfinished
 from spotkeeper.capacity.model.pool import SETTLE_SECONDS, Pool
-from spotkeeper.capacity.model.questions import Claims
-from spotkeeper.capacity.model.state import Claim, Lending, Loan
+from spotkeeper.capacity.model.questions import FallbackRequests
+from spotkeeper.capacity.model.state import FallbackGrant, FallbackGrants, FallbackRequest
 from spotkeeper.metrics import Metric
 
 MOST_REMEMBERED = 500  # of the members that it had before its first loan
@@ -32,12 +32,12 @@ def answer_claims(pool: Pool) -> Plan:
     state = pool.state
     if not pool.managed:  # IAM lets us change nothing; the books are kept for when the tag is back
         return Plan(state=replace(state, lending=None)) if state.lending and pool.group.deleting else DONE
-    claims = pool.ask(Claims())
+    claims = pool.ask(FallbackRequests())
     if not (claims or state.lending):
         return DONE
     if not pool.current or state.desired_override:
         return unfinished("its size is changing", soon=True)
-    books = state.lending or Lending(size=pool.size, own=tuple(pool.members)[:MOST_REMEMBERED])
+    books = state.lending or FallbackGrants(size=pool.size, own=tuple(pool.members)[:MOST_REMEMBERED])
     books = _shared_out(pool, _with_claims(_as_read(pool, books), claims))
     kept = books if books.loans or books.raised_from is not None else None
     if kept != state.lending:
@@ -45,7 +45,7 @@ def answer_claims(pool: Pool) -> Plan:
     return _resize(pool, books)
 
 
-def _as_read(pool: Pool, books: Lending) -> Lending:
+def _as_read(pool: Pool, books: FallbackGrants) -> FallbackGrants:
     """With what has become of desired capacity since, by our drains or by anyone else."""
     reachable = min(books.size, pool.group.max_size)
     if books.raised_from is not None and books.raised_from <= pool.size < reachable:
@@ -59,15 +59,17 @@ def _as_read(pool: Pool, books: Lending) -> Lending:
     return replace(books, size=pool.size, raised_from=None, loans=loans)
 
 
-def _with_claims(books: Lending, claims: Mapping[str, Claim]) -> Lending:
+def _with_claims(books: FallbackGrants, claims: Mapping[str, FallbackRequest]) -> FallbackGrants:
     loans = dict(books.loans)
     for name, claim in sorted(claims.items()):
         loan = loans.get(name)
         if loan is None and claim.size is None:  # the first release kept the count with the pool
             taken = claim.floor + sum(each.nodes for each in loans.values())
             held = max(0, min(claim.nodes, books.size - taken))
-            loan = Loan(nodes=held, wanted=held, claimed_at=claim.at)  # a pool that lacks more claims again
-        loan = loan or Loan()
+            loan = FallbackGrant(
+                nodes=held, wanted=held, claimed_at=claim.at
+            )  # a pool that lacks more claims again
+        loan = loan or FallbackGrant()
         if loan.claimed_at != claim.at:
             loan = replace(loan, wanted=claim.nodes, claimed_at=claim.at, twin=claim.twin)
         loans[name] = loan
@@ -80,7 +82,7 @@ def _with_claims(books: Lending, claims: Mapping[str, Claim]) -> Lending:
     return replace(books, loans=loans)
 
 
-def _shared_out(pool: Pool, books: Lending) -> Lending:
+def _shared_out(pool: Pool, books: FallbackGrants) -> FallbackGrants:
     """A node that one pool is done with goes to another that waits, or to the owner's minimum."""
     loans = dict(books.loans)
     owners = books.size - books.lent
@@ -97,7 +99,7 @@ def _shared_out(pool: Pool, books: Lending) -> Lending:
     return replace(books, loans=loans)
 
 
-def _resize(pool: Pool, books: Lending) -> Plan:
+def _resize(pool: Pool, books: FallbackGrants) -> Plan:
     state, loans, size = pool.state, dict(books.loans), books.size
     news = []
     for name, loan in loans.items() if pool.acting else ():

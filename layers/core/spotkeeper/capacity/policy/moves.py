@@ -31,12 +31,16 @@ from spotkeeper.capacity.policy import (
     blocked,
     desired,
     fallback_group,
+    next_moves,
     protection,
     shortage,
     swap,
+    twin_share,
+    under_way,
     wanted_moves,
 )
 from spotkeeper.capacity.policy.balancers import DEREGISTER_SECONDS, is_routed
+from spotkeeper.capacity.policy.sizing import declared_size
 from spotkeeper.values import Market, some, without
 
 JOIN_SECONDS = 600  # from purchase to a Ready node
@@ -45,9 +49,9 @@ JOIN_SECONDS = 600  # from purchase to a Ready node
 def start_moves(pool: Pool) -> Plan:
     if not pool.acting:
         return DONE
-    if hindrance := wanted_moves.hindrance(pool):
+    if hindrance := next_moves.hindrance(pool):
         return later(hindrance)
-    if not (wanted := wanted_moves.next_moves(pool, blocked.CHECKED_A_PASS)):
+    if not (wanted := next_moves.next_moves(pool, blocked.CHECKED_A_PASS)):
         held = [each.until - pool.now for each in pool.state.backoffs.values() if each.until > pool.now]
         return later("a backoff is running", min(held)) if held else DONE
     if pool.ask(Refreshing()):
@@ -61,7 +65,7 @@ def shed_surplus(pool: Pool) -> Plan:
         return DONE
     newest_first = sorted(wanted_moves.removable(pool), key=lambda id: id not in pool.state.replacements)
     for id in sorted(newest_first, key=pool.state.refusals):
-        if not wanted_moves.is_held_back(pool, id, Cause.SURPLUS):
+        if not next_moves.is_held_back(pool, id, Cause.SURPLUS):
             return _begin_unless_blocked(pool, {id: Move(cause=Cause.SURPLUS, started_at=pool.now)})
     return DONE
 
@@ -77,7 +81,7 @@ def _begin_unless_blocked(pool: Pool, wanted: Mapping[str, Move]) -> Plan:
             why.append(f"leave {id} ({'; '.join(found[id])})")
         else:
             state = replace(state, moves=state.moves | {id: move}, held_back="")
-            if move.cause is Cause.RATIO and pool.twinned and wanted_moves.is_over_limit(pool, id):
+            if move.cause is Cause.RATIO and pool.twinned and under_way.is_over_limit(pool, id):
                 state = backoff.extend(state, backoff.CROWDED, backoff.GATHERED, pool.now)
             actions.append(_started(id, move))
             what = f"replace {id} with {move.market}" if move.market else f"drain and remove {id}"
@@ -123,7 +127,7 @@ def give_up_moves(pool: Pool) -> Plan:
         again = departure.refused if id in state.moves else departure.cause in wanted_moves.QUEUED
         if again and departure.drain_at and not departure.forced:
             actions.append(Amend(id=id, change=_unstarted))
-    soon = not all(wanted_moves.is_held_back(pool, id, move.cause) for id, move in state.moves.items())
+    soon = not all(next_moves.is_held_back(pool, id, move.cause) for id, move in state.moves.items())
     wait = unfinished(f"{', '.join(sorted(state.moves))} is being moved", soon=soon) if state.moves else DONE
     return replace(wait, state=state, actions=actions) if actions else wait
 
@@ -208,7 +212,7 @@ def remove_drained(pool: Pool) -> Plan:
             done = desired.after_removal(pool.state, [id], False, pool.stamp)
             return Plan(actions=[Terminate(id=id, done=done)], again_in=AT_ONCE)
         # With no swap, the group shrinks by it or replaces it itself.
-        shrink = move.cause in wanted_moves.SHRINKING or id in wanted_moves.to_twin(pool)
+        shrink = move.cause in under_way.SHRINKING or id in under_way.to_twin(pool)
         alone = move.market is None and move.cause is not Cause.SURPLUS and pool.moving(id)
         if alone and not (shrink and pool.state.desired_override):
             upsets = shrink and pool.abilities.editable and protection.upsets_zones(pool, leaving=[id])
@@ -228,11 +232,11 @@ def _may_drain(pool: Pool, instance_id: str, move: Move) -> bool:
         return False
     # A departure for one that has gone would keep its move open, and the move would open the next.
     gone = pool.doomed(instance_id) or (instance_id not in pool.members and move.cause is not Cause.SURPLUS)
-    if gone or wanted_moves.is_held_back(pool, instance_id, move.cause):
+    if gone or next_moves.is_held_back(pool, instance_id, move.cause):
         return False
     if move.cause is Cause.SURPLUS:
         return not (pool.has_notice and pool.managed)  # the pods of a doomed node may need it
-    if instance_id in wanted_moves.to_twin(pool):
+    if instance_id in under_way.to_twin(pool):
         return not pool.has_notice and fallback_group.has_room_for_moves(pool)
     new = _replacement_of(pool, instance_id)
     in_place = instance_id in pool.state.replaced or bool(new and new.ready and not pool.group.load_balanced)
@@ -250,7 +254,7 @@ def _failure_of(pool: Pool, instance_id: str) -> str | None:
         return "its drain never finished"
     if new and not new.ready and pool.now > new.bought_at + JOIN_SECONDS:
         return f"its replacement {new.id} was not Ready after {JOIN_SECONDS // 60} minutes"
-    waiting = instance_id in wanted_moves.to_twin(pool) and not (departure and departure.drain_at)
+    waiting = instance_id in under_way.to_twin(pool) and not (departure and departure.drain_at)
     if waiting and pool.now > pool.state.moves[instance_id].started_at + JOIN_SECONDS:
         return f"no node of its twin was Ready for it after {JOIN_SECONDS // 60} minutes"
     return None
@@ -269,20 +273,20 @@ def _is_needless(pool: Pool, instance_id: str, move: Move) -> bool:
         or pool.uninstalling
         or (bool(pool.problems) and not draining)
         or (move.cause in wanted_moves.QUEUED and not wanted_moves.is_asked_for(pool, instance_id))
-        or (move.cause is Cause.SIZE and pool.size <= pool.declared_size)
+        or (move.cause is Cause.SIZE and pool.size <= declared_size(pool))
         or (move.cause is Cause.SPREAD and not pool.headroom and not draining)
         or (move.cause is Cause.FALLBACK_OVER and _is_wanted_again(pool))
-        or (instance_id in wanted_moves.to_twin(pool) and not _twin_takes_it(pool))
+        or (instance_id in under_way.to_twin(pool) and not _twin_takes_it(pool))
         or (orphaned and (draining or not pool.we_can_buy))
     )
 
 
 def _is_wanted_again(pool: Pool) -> bool:
     """One that the first release began is left to finish: its books come with the next claim."""
-    return pool.state.lending is not None and wanted_moves.unreturned(pool) < 0
+    return pool.state.lending is not None and under_way.unreturned(pool) < 0
 
 
 def _twin_takes_it(pool: Pool) -> bool:
     claim = pool.state.fallback_nodes
     paired = claim is not None and claim.twin and pool.size > pool.group.min_size
-    return paired and (not pool.current or wanted_moves.twin_excess(pool) <= 0)
+    return paired and (not pool.current or twin_share.twin_excess(pool) <= 0)

@@ -4,7 +4,7 @@ from spotkeeper.capacity.model.departures import Cause, Departure
 from spotkeeper.capacity.model.groups import LaunchFailure, Strategy
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import on_demand
-from spotkeeper.capacity.policy.placement import Need
+from spotkeeper.capacity.policy.placement import WantedNode
 
 RETRY_SECONDS = 3  # between tries while a purchase has only just begun to fail
 SLOW_RETRY_SECONDS = 30
@@ -57,7 +57,7 @@ def may_retry(pool: Pool) -> bool:
     return pool.now >= failure.tried_at + pause
 
 
-def urgent(pool: Pool) -> list[Need]:
+def urgent(pool: Pool) -> list[WantedNode]:
     if not pool.acting or pool.deficit <= 0 or not pool.we_can_buy or not may_retry(pool):
         return []
     failing = group_is_failing(pool) is not None
@@ -74,7 +74,9 @@ def urgent(pool: Pool) -> list[Need]:
             :short
         ]
     chosen = zip(wanted, on_demand.markets_to_try(pool, len(wanted), pool.size, failing), strict=True)
-    return [Need(markets, old, zone, pinned=old in pool.cache.pinned) for (old, zone), markets in chosen]
+    return [
+        WantedNode(markets, old, zone, pinned=old in pool.cache.pinned) for (old, zone), markets in chosen
+    ]
 
 
 def _out_of_service(pool: Pool) -> list[Departure]:

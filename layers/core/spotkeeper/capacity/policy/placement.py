@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import backoff
-from spotkeeper.capacity.policy.spreading import Choice, Tally
+from spotkeeper.capacity.policy.spreading import Choice, OfferingCounts
 from spotkeeper.settings import Placement
 from spotkeeper.values import Market, Offering, batches
 
@@ -18,7 +18,7 @@ CHEAPEST_TRIED_SINGLY = 3  # a fleet ranks by the price of an instance, not of a
 
 
 @dataclass(frozen=True)
-class Need:
+class WantedNode:
     """One node to buy."""
 
     markets: tuple[Market, ...]
@@ -43,10 +43,10 @@ def spread(counts: Mapping[str, int], zones: Iterable[str]) -> int:
 
 
 def candidates_for(
-    pool: Pool, needs: Sequence[Need], prices: Prices, tried: Tried = ()
+    pool: Pool, needs: Sequence[WantedNode], prices: Prices, tried: Tried = ()
 ) -> list[list[Candidate]]:
     """For each need. Each assumes that those before it get their first choice."""
-    offerings = Tally(pool, pool.headroom, len(needs)) if pool.headroom else None
+    offerings = OfferingCounts(pool, pool.headroom, len(needs)) if pool.headroom else None
     counts = pool.zones_after_swaps.copy()
     for new in pool.waiting:
         counts[new.zone] += 1
@@ -67,10 +67,10 @@ def candidates_for(
 
 def candidates(
     pool: Pool,
-    need: Need,
+    need: WantedNode,
     counts: Counter[str],
     prices: Prices,
-    offerings: Tally | None = None,
+    offerings: OfferingCounts | None = None,
     tried: Tried = (),
 ) -> list[Candidate]:
     """`counts` are the nodes in each zone, without the one that is being replaced."""
@@ -104,7 +104,7 @@ def _untried(candidate: Candidate, tried: Tried) -> Candidate:
     return replace(candidate, choices=(*left,))
 
 
-def _zone_tiers(pool: Pool, need: Need, counts: Counter[str]) -> tuple[list[list[str]], list[str]]:
+def _zone_tiers(pool: Pool, need: WantedNode, counts: Counter[str]) -> tuple[list[list[str]], list[str]]:
     """The zones to try, tier by tier, and those left for when no other has anything."""
     if need.pinned and need.zone in pool.zones:
         return [[need.zone]], []

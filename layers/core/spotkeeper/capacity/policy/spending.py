@@ -9,7 +9,7 @@ from spotkeeper.capacity.model.questions import Instances, Nodes
 from spotkeeper.capacity.policy import backoff, fallback_group, shortage
 from spotkeeper.capacity.policy.backoff import LAUNCHES
 from spotkeeper.capacity.policy.moves import JOIN_SECONDS
-from spotkeeper.capacity.policy.placement import Need
+from spotkeeper.capacity.policy.placement import WantedNode
 from spotkeeper.names import PURCHASE_TAG
 
 YOUNG_SECONDS = 600
@@ -75,7 +75,7 @@ def most_nodes(pool: Pool) -> int:
     return 2 * pool.size + 1
 
 
-def allowed(pool: Pool, wanted: Sequence[Need]) -> tuple[Sequence[Need], str]:
+def allowed(pool: Pool, wanted: Sequence[WantedNode]) -> tuple[Sequence[WantedNode], str]:
     """Those that may be bought now, and why the others may not."""
     if pool.backs_off(LAUNCHES):
         seconds = pool.state.backoffs[LAUNCHES].until - pool.now

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from spotkeeper.capacity.model.headroom import Headroom, two_largest
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.policy import backoff
+from spotkeeper.capacity.policy.sizing import declared_size
 from spotkeeper.settings import AUTO
 from spotkeeper.values import Market, Offering
 
 Choice = tuple[int, str]  # an index into the pool's `options`, and a zone
 
 
-class Tally:
+class OfferingCounts:
     """The spot nodes in each offering, as a round of purchases is planned."""
 
     def __init__(self, pool: Pool, room: Headroom, purchases: int) -> None:
@@ -93,7 +94,7 @@ def likeliest_first(pool: Pool, ids: Sequence[str]) -> list[str]:
 
 def is_sized(pool: Pool) -> bool:
     """Whether other moves need not wait for the size. A lead that cannot be drained must not hold them up."""
-    room, excess = pool.headroom, pool.size - pool.declared_size
+    room, excess = pool.headroom, pool.size - declared_size(pool)
     if room is None or not room.auto or room.size is None or excess <= 0:
         return not excess
     return room.total - room.size <= min(room.size, two_largest(pool.offerings)[0])

@@ -3,7 +3,15 @@
 from enum import StrEnum
 
 from spotkeeper.capacity.model.pool import Pool
-from spotkeeper.capacity.policy import backoff, blocked, protection, spreading, wanted_moves
+from spotkeeper.capacity.policy import (
+    backoff,
+    blocked,
+    next_moves,
+    protection,
+    spreading,
+    twin_share,
+)
+from spotkeeper.capacity.policy.sizing import declared_size, headroom_size
 from spotkeeper.settings import Placement
 from spotkeeper.values import Value
 
@@ -40,10 +48,10 @@ class Status(Value):
 
 
 def status_of(pool: Pool) -> Status:
-    target = pool.declared_size + pool.carried
+    target = declared_size(pool) + pool.carried
     actual = pool.whole_size - pool.gap
     claim, failure = pool.state.fallback_nodes, pool.state.failure
-    on_demand_target = wanted_moves.twin_target(pool) if pool.twinned else pool.ratio.on_demand_target(target)
+    on_demand_target = twin_share.twin_target(pool) if pool.twinned else pool.ratio.on_demand_target(target)
     if pool.we_can_buy:
         on_demand_target = max(on_demand_target, spreading.least_on_demand(pool))
     on_demand = pool.on_demand + (claim.granted if claim and claim.twin else 0)
@@ -77,7 +85,7 @@ def status_of(pool: Pool) -> Status:
 
 def _why_waiting(pool: Pool) -> str:
     holding_off = pool.backs_off(backoff.SPOT, backoff.SPOT_OUT)
-    reasons = [wanted_moves.hindrance(pool), "spot failed recently" * holding_off, pool.state.held_back]
+    reasons = [next_moves.hindrance(pool), "spot failed recently" * holding_off, pool.state.held_back]
     reasons += _twin_limits(pool)
     reasons.append("moves are blocked" * bool(blocked.standing(pool)))
     return "; ".join(filter(None, reasons)) or "a move is due"
@@ -86,7 +94,7 @@ def _why_waiting(pool: Pool) -> str:
 def _twin_limits(pool: Pool) -> list[str]:
     if not pool.twinned:
         return []
-    claim, group, excess = pool.state.fallback_nodes, pool.group, wanted_moves.twin_excess(pool)
+    claim, group, excess = pool.state.fallback_nodes, pool.group, twin_share.twin_excess(pool)
     most = claim.most if claim else 0
     limits = {
         "its twin cannot be used; `spotkeeper doctor` says why": not most,
@@ -116,12 +124,12 @@ def _headroom_notes(pool: Pool) -> dict[str, bool]:
     room, size = pool.headroom, pool.settings.size
     if room is None:
         return {"the group's maximum leaves no space for headroom": bool(pool.settings.headroom and size)}
-    lacking = size + pool.headroom_size - room.most if size else 0
+    lacking = size + headroom_size(pool) - room.most if size else 0
     single = "it has one type and zone, so headroom"
     stands_in = (pool.we_can_buy or pool.twinned) and pool.settings.on_demand_fallback
     by_attributes = pool.we_can_buy and any(option.requirements for option in pool.options)
     alone = room.offerings == 1 and pool.uses_spot
-    exposed = None if alone or lacking > 0 or pool.size < pool.declared_size else spreading.uncovered(pool)
+    exposed = None if alone or lacking > 0 or pool.size < declared_size(pool) else spreading.uncovered(pool)
     return {
         f"its headroom does not cover the loss of {' in '.join(exposed or ())}": bool(exposed),
         f"its headroom needs a maximum of {pool.group.max_size + lacking}": lacking > 0,

@@ -6,13 +6,13 @@ from typing import Any
 from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.model.groups import (
     NODEGROUP_TAG,
-    OTHER_NODES,
     Group,
     Hook,
     LaunchFailure,
     LaunchOption,
     Member,
     Template,
+    cluster_of_other_nodes,
 )
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.values import Json, some
@@ -22,7 +22,7 @@ _UNIQUE_ID = re.compile(r"\d{18}[0-9a-f]{8}$")  # what Terraform adds to a `name
 
 
 def read_group(aws: Aws, name: str, tries: int = 0) -> Group | None:
-    if name.endswith(OTHER_NODES):
+    if cluster_of_other_nodes(name):
         return None
     found = _describe(aws, tries=tries, AutoScalingGroupNames=[name])
     return parse_group(found[0]) if found else None
