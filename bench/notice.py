@@ -13,6 +13,7 @@ from spotkeeper_sandbox.waiting import until
 
 SAMPLES = 2  # for each repeat
 ROUND_TRIP = 0.03
+LONG_ROUND_TRIP = 0.3  # for counting: calls that are sent together then overlap on a busy machine too
 MOST_IN_SEQUENCE = 4
 
 
@@ -24,19 +25,16 @@ class Sample(NamedTuple):
 def run(repeats: int) -> Iterator[Row]:
     for function, act in (("drain", "the cordon"), ("compensate", "the fleet request")):
         count, title = repeats * SAMPLES, f"warm, notice to {act}"
-        _, *samples = _play(function, [0, *[0] * count, *[ROUND_TRIP] * count])  # the first opens connections
-        quick, slow = [each.milliseconds for each in samples[:count]], samples[count:]
-        yield Row(title, "ms", quick, target="under 150 ms", met=median(quick) < 150)
-        added = f"{title}, with {ROUND_TRIP * 1000:.0f} ms added to every call"
-        yield Row(added, "ms", [each.milliseconds for each in slow])
-        calls, measure = [each.in_sequence for each in slow], f"{title}: calls in sequence before it"
+        round_trips = [0] * count + [ROUND_TRIP] * count + [LONG_ROUND_TRIP] * SAMPLES
+        _, *samples = _play(function, [0, *round_trips])  # the first opens the connections
+        times = [each.milliseconds for each in samples]
+        yield Row(title, "ms", times[:count], target="under 150 ms", met=median(times[:count]) < 150)
         yield Row(
-            measure,
-            "calls",
-            calls,
-            target=f"at most {MOST_IN_SEQUENCE}",
-            met=median(calls) <= MOST_IN_SEQUENCE,
+            f"{title}, with {ROUND_TRIP * 1000:.0f} ms added to every call", "ms", times[count:-SAMPLES]
         )
+        calls, target = [each.in_sequence for each in samples[-SAMPLES:]], f"at most {MOST_IN_SEQUENCE}"
+        met = max(calls) <= MOST_IN_SEQUENCE
+        yield Row(f"{title}: calls in sequence before it", "calls", calls, target=target, met=met)
 
 
 def _play(function: str, round_trips: list[float]) -> list[Sample]:
