@@ -1,5 +1,6 @@
 """The commands, and how their errors reach the terminal."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -51,6 +52,7 @@ def _(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, collecting takes a fifteenth of a command's imports
     try:
         app()
     except SpotkeeperError as error:
