@@ -46,7 +46,9 @@ def on_terminal(*arguments: str) -> Iterator[str]:
             while more := terminal.read(65536):
                 yield (shown := shown + more).decode(errors="replace")
     if child.returncode:
-        raise RuntimeError(f"{arguments} exited with {child.returncode}")
+        raise RuntimeError(
+            f"{arguments} exited with {child.returncode}: {shown[-3000:].decode(errors='replace')}"
+        )
 
 
 def growth_rows(sizes: Mapping[str, Mapping[str, Sequence[float]]]) -> Iterator[Row]:
