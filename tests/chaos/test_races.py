@@ -5,6 +5,7 @@ import random
 import pytest
 
 from spotkeeper_sandbox.cloud import AwsError
+from tests.chaos.weather import play
 from tests.chaos.world import World
 
 
@@ -68,3 +69,7 @@ def test_a_half_swapped_replacement_reclaimed_in_a_table_outage_leaves_the_size_
         world.around_table = working
         world.sleep_through_runs(6, since=world.clock.now())
         world.verify(world.unrest())
+
+
+def test_a_size_lowered_just_after_a_detach_with_no_decrement_stands(stack, cluster):
+    play(stack, cluster, 1091)

@@ -17,6 +17,7 @@ class DesiredOverride(Value):
     attaching: tuple[str, ...] = ()
     detaching: tuple[str, ...] = ()
     terminating: tuple[str, ...] = ()
+    undecremented: tuple[str, ...] = ()  # leaving in the same swap, with no change to the size
     setting: int | None = None
     lowered: bool = False  # we set desired down, and a launch that we had not seen may now be one too many
     removed_first: bool = False  # the order of the last swap's calls

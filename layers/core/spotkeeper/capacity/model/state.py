@@ -151,7 +151,9 @@ class PoolState(Value):
     @property
     def unconfirmed_removals(self) -> int:
         """Those of our last swap, until a read has shown what they did to desired capacity."""
-        return [*self.removed.values()].count(self.desired_override.at) if self.desired_override else 0
+        if (size := self.desired_override) is None:
+            return 0
+        return sum(at == size.at and id not in size.undecremented for id, at in self.removed.items())
 
     @property
     def awaits_room(self) -> bool:

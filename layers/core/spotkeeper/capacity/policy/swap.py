@@ -96,6 +96,7 @@ def _carried_out(pool: Pool, swap: Swap) -> Plan:
     lacking = size.original + size.added - len(pool.members) + len(swap.others)
     size = replace(size, at=now, removed_first=swap.remove_first, lacking=lacking)
     size = replace(size, attaching=(*swap.attach,), detaching=(*swap.detach,), terminating=(*swap.terminate,))
+    size = replace(size, undecremented=(*swap.others,))
     maximum = max_size.raised(pool, swap.raise_to) if swap.raise_to else state.max_size_override
     intent = state = replace(state, desired_override=size, max_size_override=maximum, wrote_at=now)
     changes: list[Adopt | Remove] = [Remove(ids=swap.detach, shrink=True, keep_running=True)]
