@@ -274,7 +274,8 @@ def test_a_function_that_runs_out_of_time_with_urgent_work_starts_its_successor(
     for market in ("spot", "on-demand"):
         world.cloud.set_capacity(market, False)
     world.interrupt(old, seconds=2)
-    [relay] = world.calls("Invoke")
+    wake, relay = world.calls("Invoke")
+    assert wake.params["FunctionName"] == world.environment.drain_function
     world.cloud.set_capacity("on-demand", True)
     assert relay.params["FunctionName"] == "spotkeeper-reconcile"
     context = world.context(12)
