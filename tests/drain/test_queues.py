@@ -1,6 +1,7 @@
 """A storm's pods, and the rates of the control plane."""
 
 from dataclasses import replace
+from math import inf
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,12 @@ from spotkeeper.drain.model.decisions import Act, Decision, DrainingPod
 from spotkeeper.drain.model.requests import DrainRequest, Origin, ReplacementStatus
 from spotkeeper.drain.policy import queues
 from spotkeeper.drain.policy.evictions import plan
-from spotkeeper.kube.model.pods import Owner
+from spotkeeper.kube.model.networks import Service
+from spotkeeper.kube.model.pods import CRITICAL_PRIORITY, DO_NOT_DISRUPT, Owner
+from spotkeeper.kube.model.scheduling import Node
+from spotkeeper.kube.model.selectors import Selector
+from spotkeeper.kube.model.webhooks import Webhook
+from spotkeeper.kube.model.workloads import Budget
 from tests.drain.test_policy import NOW, FakeCache, doing, quick, replica
 
 
@@ -34,13 +40,61 @@ def test_successors_wait_for_their_nodes_only_while_all_could_still_be_created_i
     assert bool(doing(decisions, Act.RELEASE)) == released
 
 
-@pytest.mark.parametrize(("bound_ago", "stopped"), [(1, 0), (10, 1)])
-def test_a_pod_serves_on_for_an_unschedulable_successor_while_the_scheduler_binds_others(bound_ago, stopped):
-    old = replica(0, "doomed", ready=True, released=True, replicas=2)
-    bound = replace(replica(1, "new", ready=True), scheduled_at=NOW - bound_ago, ready_since=NOW - bound_ago)
-    waiting = replace(replica(2, "", ready=False), unschedulable=True)
-    decisions = plan([DrainingPod(old, notice(90))], {"doomed"}, FakeCache(2, owned=[bound, waiting]), NOW)
+@pytest.mark.parametrize(("pods", "bound_ago", "stopped"), [(40, 1, 0), (40, 10, 40), (2, 1, 2)])
+def test_a_storms_pods_serve_on_for_unschedulable_successors_while_the_scheduler_binds(
+    pods, bound_ago, stopped
+):
+    old = [replica(n, "doomed", ready=True, released=True, replicas=pods + 1) for n in range(pods)]
+    bound = replace(
+        replica("new", "new", ready=True), scheduled_at=NOW - bound_ago, ready_since=NOW - bound_ago
+    )
+    waiting = [replace(replica(pods + n, "", ready=False), unschedulable=True) for n in range(pods)]
+    draining = [DrainingPod(pod, notice(90)) for pod in old]
+    decisions = plan(draining, {"doomed"}, FakeCache(pods + 1, owned=[bound, *waiting]), NOW)
     assert len(doing(decisions, Act.LAST_CALL)) == stopped
+
+
+def test_a_long_drain_elsewhere_releases_none_of_a_notices_pods_early():
+    owned = [replica(n, "spot" if n < 5 else "hooked", ready=True) for n in range(1600)]
+    requests = {"spot": notice(1), "hooked": replace(notice(0), deadline=NOW + 3600)}
+    draining = [DrainingPod(pod, requests[pod.node]) for pod in owned]
+    decisions = plan(draining, requests, FakeCache(len(owned), owned=owned), NOW, held={"hooked"})
+    assert doing(decisions, Act.RELEASE) == []
+
+
+@pytest.mark.parametrize("kind", ["lone", "budget", "critical", "protected", "webhook"])
+def test_a_pod_that_matters_most_goes_after_the_queue_though_its_notice_came_first(kind):
+    mine = Selector.of({"app": "mine"})
+    special = replace(
+        replica("mine", "early", ready=True),
+        owner=Owner("ReplicaSet", "mine", "mine"),
+        priority=CRITICAL_PRIORITY * (kind == "critical"),
+        annotations={DO_NOT_DISRUPT: "true"} if kind == "protected" else {},
+    )
+    special = replace(special, labels=special.labels | {"app": "mine"})
+    bulk = [replica(n, "late", ready=True) for n in range(2000)]
+    cache = FakeCache(
+        2000, 0, bulk, [Budget("mine", mine, 0)] * (kind == "budget"), {}, [Service("mine", mine)]
+    )
+    cache.webhooks = lambda: [Webhook("ns", "mine", True)] * (kind == "webhook")
+    draining = [
+        DrainingPod(special, notice(1 if kind == "lone" else 20)),
+        *(DrainingPod(p, notice(0)) for p in bulk),
+    ]
+    queued = {each.pod.uid: each.queued_at for each in plan(draining, {"early", "late"}, cache, NOW)}
+    assert queued[special.uid] == inf and min(queued.values()) < NOW + 87
+
+
+def test_a_pod_leaves_its_service_before_its_place_in_the_queue_comes():
+    old = [replica(n, "doomed", ready=True, released=True, replicas=1001) for n in range(1000)]
+    new = [replace(replica(1000 + n, "new", ready=False), scheduled_at=NOW - 1) for n in range(1000)]
+    pods = [
+        replace(pod, labels=pod.labels | {"app": "web"})
+        for pod in (*old, *new, replica("peer", "safe", True))
+    ]
+    cache = FakeCache(1001, owned=pods[1000:], services=[Service("web", Selector.of({"app": "web"}))])
+    decisions = plan([DrainingPod(pod, notice(94)) for pod in pods[:1000]], {"doomed"}, cache, NOW)
+    assert doing(decisions, Act.WITHDRAW) and not doing(decisions, Act.LAST_CALL)
 
 
 def test_the_first_of_very_many_last_calls_are_made_before_their_time():
@@ -60,7 +114,7 @@ def test_every_last_call_can_be_made_before_its_deadline(nodes, workloads):
                 replica(n, "doomed", ready=True), owner=Owner("ReplicaSet", "web", f"{n % workloads}")
             )
             decisions.append(Decision(DrainingPod(pod, notice(ago)), last_call=NOW - ago + 102))
-    queues.line_up(decisions)
+    queues.line_up(decisions, NOW)
     done_at = 0
     for each in sorted(decisions, key=lambda each: min(each.last_call, each.queued_at)):
         done_at = max(done_at, min(each.last_call, each.queued_at)) + 1 / queues.STOPS_PER_SECOND
@@ -69,17 +123,21 @@ def test_every_last_call_can_be_made_before_its_deadline(nodes, workloads):
 
 
 @pytest.mark.parametrize(
-    ("pods", "by_karpenter", "ago", "released"),
-    [(30, True, 1, True), (600, False, 1, True), (600, True, 1, False), (600, True, 13, True)],
+    ("pods", "tainted", "room", "ago", "released"),
+    [
+        (30, True, 0, 1, True),
+        (600, True, 0, 11, False),
+        (600, True, 0, 13, True),
+        (600, True, 5, 1, True),
+        (600, False, 0, 1, False),
+        (600, False, 0, 5, True),
+    ],
 )
-def test_a_storms_releases_wait_for_karpenter_to_buy_for_the_old_pods(pods, by_karpenter, ago, released):
+def test_a_storms_releases_wait_for_karpenter_to_buy_for_the_old_pods(pods, tainted, room, ago, released):
     owned = [replica(n, "doomed", ready=True) for n in range(pods)]
     request = replace(notice(ago), replacement=ReplacementStatus.NONE)
-    draining = [DrainingPod(pod, request, by_karpenter=by_karpenter) for pod in owned]
-    releases = [
-        d for d in plan(draining, {"doomed"}, FakeCache(pods, owned=owned), NOW) if d.act is Act.RELEASE
-    ]
+    draining = [DrainingPod(pod, request, by_karpenter=True, karpenter_buys=tainted) for pod in owned]
+    cache = FakeCache(pods, owned=owned, by_name={"safe": Node("safe", {}, {"pods": 1000 * room})})
+    releases = [each for each in plan(draining, {"doomed"}, cache, NOW) if each.act is Act.RELEASE]
     assert bool(releases) == released
-    assert {each.protected_until for each in releases} <= {
-        (NOW - ago + 102) * by_karpenter
-    }  # and so never renewed
+    assert {each.protected_until for each in releases} <= {NOW - ago + 102}  # and so never renewed

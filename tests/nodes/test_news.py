@@ -8,6 +8,7 @@ from spotkeeper.drain.api import marks
 from spotkeeper.names import PREFIX
 from spotkeeper.nodes.termination import news
 from spotkeeper.nodes.termination.controller import IDLE_SECONDS, TerminationController
+from spotkeeper.nodes.termination.records import GLANCE_SECONDS, Records
 from spotkeeper_sandbox.cluster.objects import deployment, pod, template
 from spotkeeper_sandbox.waiting import until
 from tests.drain.proxy import proxied
@@ -62,3 +63,15 @@ def test_a_full_node_is_read_again_only_when_a_pod_leaves_it(site, cluster):
         assert reads() == before
         cluster.api.delete("/api/v1/namespaces/default/pods/filler")
         site.hears("released", "web")
+
+
+def test_a_leader_at_rest_notices_what_only_compensate_has_heard(world):
+    one, two, _ = world.add()
+    world.interrupt(one)
+    records = Records(world.context(600), "demo", None)
+    records.read()
+    world.wait(GLANCE_SECONDS)
+    assert not records.have_changed()
+    world.interrupt(two)
+    world.wait(GLANCE_SECONDS)
+    assert records.have_changed()

@@ -338,4 +338,5 @@ def test_two_notices_cordon_their_whole_wave_but_for_a_pool_in_a_dry_run(world):
     world.drain(second)
     until(lambda: len(world.said("cordoned")) >= len(wave), "the cordons")
     assert sorted(world.cordoned()) == sorted(wave)
-    assert len(world.said("cordoned")) == len(wave)
+    until(lambda: world.store.departures().keys() == {*wave}, "their records")
+    assert len(world.said("cordoned")) == len(world.said("notice")) == len(wave)

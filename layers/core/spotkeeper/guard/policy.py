@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from spotkeeper.drain.model.deferrals import Deferral, Drainer, Note
-from spotkeeper.drain.model.requests import DrainRequest
+from spotkeeper.drain.model.requests import DrainRequest, Phase, Progress
 from spotkeeper.drain.policy import deferrals, grace, verdicts
 from spotkeeper.guard.model import Eviction
 from spotkeeper.kube.model.objects import moment
@@ -32,7 +32,14 @@ def deferral_after(
     if (going := standing(known, node, marked, now)) is None:
         renewed = known is not None and not deferrals.is_forgotten(known, node, now)
         presumed = _presumed_deadline(node, now)
-        return Deferral(drainer=drainer, since=now, asked_at=now, presumed_deadline=presumed, renewed=renewed)
+        return Deferral(
+            drainer=drainer,
+            since=now,
+            asked_at=now,
+            presumed_deadline=presumed,
+            upgrade=deferrals.UPGRADE_TAINT in deferrals.closing_taints(node),
+            renewed=renewed,
+        )
     if going.drainer is Drainer.UNKNOWN and drainer is not Drainer.UNKNOWN:
         return replace(going, drainer=drainer, asked_at=now)
     pause = deferrals.HEARTBEAT_SECONDS if going.asked_at > going.since else RETRIED_SECONDS
@@ -58,16 +65,19 @@ def reason_to_let_go(
     return (note and note.let_go) or None
 
 
-def keeps_daemon(pod: Pod, node: Json, draining: bool, now: float) -> bool:
+def keeps_daemon(pod: Pod, node: Json, request: DrainRequest | None, progress: Progress, now: float) -> bool:
     """cluster-autoscaler evicts DaemonSets' pods with the rest, and those that are put off still need them.
 
     It does not mind their refusal. Its taint holds its time: just after that, a drain may be yet to begin.
     """
     taint = next((t for t in deferrals.closing_taints(node) if t.key == deferrals.AUTOSCALER_TAINT), None)
-    if not (taint and pod.ready and pod.owner and pod.owner.kind == "DaemonSet"):
+    if not (taint and taint.value.isdecimal() and pod.ready and pod.owner and pod.owner.kind == "DaemonSet"):
         return False
-    longest = deferrals.PATIENCE[Drainer.AUTOSCALER] * draining + FIRST_EVICTIONS_SECONDS
-    return taint.value.isdecimal() and now < int(taint.value) + longest
+    if request is None:
+        return now < int(taint.value) + FIRST_EVICTIONS_SECONDS
+    longest = int(taint.value) + FIRST_EVICTIONS_SECONDS + deferrals.PATIENCE[Drainer.AUTOSCALER]
+    last_call = grace.stop_by(request, grace.least_reserve(pod, request))
+    return progress.phase is Phase.DRAINING and now < min(longest, last_call)
 
 
 def note_after(pod: Pod, deferral: Deferral, eviction: Eviction) -> Note | None:

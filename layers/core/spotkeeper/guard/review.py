@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from spotkeeper.drain.api import deferrals as records
 from spotkeeper.drain.api import marks
 from spotkeeper.drain.model.deferrals import Deferral
+from spotkeeper.drain.model.requests import Progress
 from spotkeeper.drain.policy import deferrals
 from spotkeeper.guard import policy
 from spotkeeper.guard.model import Eviction
@@ -34,9 +35,10 @@ class Review:
         node = self.api.find(node_path(pod.node))
         if node is None or not deferrals.closing_taints(node):
             return False
-        draining = marks.is_unfinished(node)
-        if policy.keeps_daemon(pod, node, draining, self.now):
-            return draining or self.covers(node)
+        drain = marks.request_of(node)
+        if policy.keeps_daemon(pod, node, drain, marks.progress_of(node) or Progress(), self.now):
+            young = drain and self.now < (drain.since or 0) + policy.SILENT_SECONDS
+            return bool(young or self._is_drain_at_work()) if drain else self.covers(node)
         request, standing = marks.own_request_of(node), self._standing(node)
         deferral = self._after(node)
         if policy.reason_to_pass(pod, node, request, self.now) or policy.reason_to_let_go(

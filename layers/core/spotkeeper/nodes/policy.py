@@ -47,12 +47,12 @@ def must_mark(departure: Departure, request: DrainRequest, now: float) -> bool:
     return request.deadline is None or departure.deadline < request.deadline
 
 
-def is_in_step(departure: Departure | None, request: DrainRequest | None) -> bool:
+def is_in_step(departure: Departure | None, request: DrainRequest | None, now: float) -> bool:
     """Whether a Node's drain and the table agree, and the drain waits for no pre-drain function."""
-    if departure is None:
-        return request is None or request.origin is not Origin.STACK
-    ours = request is not None and request.origin is Origin.STACK and bool(departure.cordoned_at)
-    return bool(ours and request and request.deadline == departure.deadline and not request.hold_until)
+    if departure is None or request is None:
+        return departure is None and (request is None or request.origin is not Origin.STACK)
+    held = now < (request.hold_until or 0)
+    return request.forced == departure.forced and not (held or must_mark(departure, request, now))
 
 
 def holds_after(departure: Departure, overrides: Iterable[Override], now: float) -> tuple[Hold, ...]:

@@ -116,7 +116,9 @@ class Surveys:
         changes = self._informers.changes(PODS, _vacated, fieldSelector="spec.nodeName!=")
         if changes is None:
             return nodes
-        self._vacated_at |= {node: now for node in changes.take() if node in self._surveys}
+        self._vacated_at |= {
+            node: now for node in changes.take() if node in self._surveys or node in self._surveying
+        }
         since = max(changes.read_at, now - SELDOM_SECONDS)
         # A read that ended just after the news may have begun before it.
         return [n for n in nodes if self._surveyed_at(n) - 1 < max(since, self._vacated_at.get(n, -inf))]

@@ -8,9 +8,9 @@ from spotkeeper.drain.api import marks
 from spotkeeper.drain.api.surveys import FRESH_SECONDS
 from spotkeeper.drain.controller.books import Book
 from spotkeeper.drain.model.decisions import DrainingPod, Verdict
-from spotkeeper.drain.model.deferrals import Deferral
+from spotkeeper.drain.model.deferrals import Deferral, Drainer
 from spotkeeper.drain.model.requests import DrainEvent, DrainRequest, EventKind, Phase, Progress, Reporter
-from spotkeeper.drain.policy.deferrals import closing_taints
+from spotkeeper.drain.policy.deferrals import closing_taints, drainer_of
 from spotkeeper.drain.policy.verdicts import reason_to_leave
 from spotkeeper.kube import nodes
 from spotkeeper.kube.model.pods import Pod
@@ -45,6 +45,7 @@ class MarkedNode:
             "node_broken": not gone and nodes.is_broken(self.raw, now),
             "unrouted_at": self.progress and self.progress.unrouted_at,
             "by_karpenter": NODE_POOL_LABEL in self.raw["metadata"].get("labels", {}),
+            "karpenter_buys": drainer_of(self.raw, user="") is Drainer.KARPENTER,
             "deferral": self.deferral,
             "closing": self.deferral and closing_taints(self.raw),
         }

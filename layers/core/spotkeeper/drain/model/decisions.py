@@ -85,6 +85,7 @@ class DrainingPod:
     unrouted_at: float | None = None  # when its node was taken out of load balancers
     node_broken: bool = False  # its kubelet has long reported the node as not Ready
     by_karpenter: bool = False  # its node is Karpenter's
+    karpenter_buys: bool = False  # for its node's pods, since it has tainted the node
     deferral: Deferral | None = None  # in a drain for the guard
     closing: tuple[Taint, ...] = ()  # then, the taints by which the drainer has closed its node
 
@@ -156,6 +157,11 @@ class Decision:
     def booked(self) -> bool:
         """Whether its budget has allowed its disruption already."""
         return self.budget is not None and (self.draining.withdrawn or self.pod.name in self.budget.disrupted)
+
+    @property
+    def stops_at(self) -> float:
+        """Unless its budget holds it, or it is covered sooner."""
+        return min(self.due, self.queued_at)
 
     @property
     def since(self) -> float:

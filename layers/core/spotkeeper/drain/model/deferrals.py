@@ -22,6 +22,7 @@ class Deferral(Value):
     since: float  # the node's first refusal
     asked_at: float  # the drainer's latest eviction, to within `HEARTBEAT_SECONDS`
     presumed_deadline: float | None = None  # of a notice that we may have missed, while EC2 does not deny it
+    upgrade: bool = False  # EKS's, which waits longer than its other drains do
     renewed: bool = False  # it follows one whose drainer went silent, and so is the last
 
 

@@ -14,6 +14,7 @@ from spotkeeper.values import NOTICE_SECONDS
 
 PROTECTED_SECONDS = 40
 RENEW_SECONDS = 20
+HEARING_SECONDS = 4  # with no taint by then, Karpenter has no interruption queue
 PURCHASE_SECONDS = 12  # for Karpenter to hear of a wave, and to close a batch of 10 s at most
 
 
@@ -30,8 +31,10 @@ def awaits_purchase(decision: Decision, backlog: int, now: float) -> bool:
 
     For their successors it would buy only as fast as those are created and found unschedulable.
     """
+    draining = decision.draining
     storm = decision.request.forced and queues.seconds_to_create(backlog) > PURCHASE_SECONDS
-    return storm and decision.draining.by_karpenter and now < decision.since + PURCHASE_SECONDS
+    patience = PURCHASE_SECONDS if draining.karpenter_buys else HEARING_SECONDS
+    return storm and draining.by_karpenter and now < decision.since + patience
 
 
 def _protect(decision: Decision, now: float) -> None:

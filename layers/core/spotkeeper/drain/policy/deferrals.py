@@ -26,7 +26,9 @@ EKS_USER = "eks:node-manager"
 # From the node's first refusal. cluster-autoscaler gives up after 2 minutes. EKS ends a node of a deleted
 # node group after 5, and needs the rest of those to evict in turn and for the pods' grace.
 PATIENCE = {Drainer.KARPENTER: 600, Drainer.AUTOSCALER: 100, Drainer.EKS: 180, Drainer.UNKNOWN: 90}
+UPGRADE_PATIENCE = 600  # of its 15 minutes
 
+UPGRADE_TAINT = Taint(NODE_GROUP_LABEL, "unschedulable")
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 _TAINTS = {
     "karpenter.sh/disrupted": Drainer.KARPENTER,
@@ -37,8 +39,7 @@ _TAINTING = (Drainer.KARPENTER, Drainer.AUTOSCALER)  # they lift the taint when 
 
 
 def is_closing(taint: Taint) -> bool:
-    by_eks = (taint.key, taint.value) == (NODE_GROUP_LABEL, "unschedulable")
-    return taint.effect == "NoSchedule" and (taint.key in _TAINTS or by_eks)
+    return taint == UPGRADE_TAINT or (taint.effect == "NoSchedule" and taint.key in _TAINTS)
 
 
 def closing_taints(node: Json) -> tuple[Taint, ...]:
@@ -62,7 +63,15 @@ def takes_whole_node(deferral: Deferral) -> bool:
 
 
 def ends_at(deferral: Deferral) -> float:
-    return deferral.since + PATIENCE[deferral.drainer]
+    return deferral.since + _patience(deferral)
+
+
+def _patience(deferral: Deferral) -> float:
+    return (
+        UPGRADE_PATIENCE
+        if deferral.upgrade and deferral.drainer is Drainer.EKS
+        else PATIENCE[deferral.drainer]
+    )
 
 
 def presumed_call(deferral: Deferral, pod: Pod) -> float:
@@ -79,7 +88,7 @@ def ends_for(deferral: Deferral, pod: Pod) -> float:
 def has_lapsed(deferral: Deferral, now: float) -> bool:
     """Its drainer has gone, so the next eviction begins another."""
     last = max(deferral.asked_at, ends_at(deferral)) if deferral.drainer in _TAINTING else deferral.asked_at
-    return now > last + PATIENCE[deferral.drainer] / 2
+    return now > last + _patience(deferral) / 2
 
 
 def is_forgotten(deferral: Deferral, node: Json, now: float) -> bool:

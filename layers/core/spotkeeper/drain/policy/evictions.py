@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from spotkeeper.drain.model.decisions import (
     Act,
@@ -38,6 +39,7 @@ from spotkeeper.kube.model.objects import grouped
 from spotkeeper.kube.model.pods import Pod
 from spotkeeper.kube.model.scheduling import HOSTNAME, Constraints
 from spotkeeper.kube.model.workloads import Claim, Namespace
+from spotkeeper.values import NOTICE_SECONDS
 
 RELEASES_PER_PASS = 128  # more could not be sent before the next, and would only have nodes read for nothing
 NO_ROOM = "waiting for a node with room"
@@ -108,7 +110,7 @@ class _Pass:
                 self._tallies[uid] = Tally(workload, marked, now, released, owned, leaving)
                 if family[0].pod.template_hash:
                     self._reserve_for(self._tallies[uid], family[0].pod, len(staying) < len(family))
-                    awaiting = sum(d.request.forced for d in owned)
+                    awaiting = sum((d.request.deadline or inf) <= now + NOTICE_SECONDS for d in owned)
                     self._backlog += awaiting + min(len(released), max(0, self._tallies[uid].unscheduled))
 
     def decide(self, held: Collection[str]) -> list[Decision]:
@@ -226,12 +228,11 @@ class _Pass:
             if tally.outlook.unschedulable:
                 last_calls.expect_no_successor(decision, for_want_of_room=True)
             return decision.wait("waiting to see where another replica is scheduled", Wait.SCHEDULING)
-        if self._releases >= RELEASES_PER_PASS or autoscalers.awaits_purchase(
-            decision, self._backlog, self._now
-        ):
+        if self._releases >= RELEASES_PER_PASS:
             return decision.wait(Pause.QUEUED, Wait.READING, unplaced=True)
         # With no node on its way, a Pending successor is what makes an autoscaler buy one.
         eager = not waits.for_replacement(decision, tally.outlook, self._backlog, self._now)
+        eager = eager and not autoscalers.awaits_purchase(decision, self._backlog, self._now)
         lone = tally.replicas == 1 and not hand_over.may_be_in_its_own_way(facts.constraints)
         eager = eager and (not rules or lone or not (request.refusable or by_zone))
         fit = Fit.YES if eager else self._find_room(decision, facts, beside=True)

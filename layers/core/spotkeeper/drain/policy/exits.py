@@ -60,7 +60,9 @@ class Exit:
         """Whether it is soon to stop, successor or not. Only a released pod can be withdrawn before that."""
         decision, lead = self.decision, withdrawal.LEAD_SECONDS
         in_time = (
-            decision.due - lead - waits.RELEASE_SECONDS <= self.now < last_calls.latest_stop(decision) - 1
+            decision.stops_at - lead - waits.RELEASE_SECONDS
+            <= self.now
+            < last_calls.latest_stop(decision) - 1
         )
         if (
             not in_time
@@ -128,7 +130,7 @@ class Exit:
         if decision.act is Act.ASK:  # were it granted, the pod would stop in its Services
             decision.act = None
         withdrawal.read_ahead(pod, self.namespace, self.cache, now)
-        soon = now >= decision.due - withdrawal.LEAD_SECONDS and not last_calls.is_spared(decision)
+        soon = now >= decision.stops_at - withdrawal.LEAD_SECONDS and not last_calls.is_spared(decision)
         if not (decision.act in STOPS or decision.dispensable or soon or self._must_leave()):
             return decision.choose(Act.REJOIN, "it is needed again") if pod.withdrawn else None
         if not (pod.withdrawn or self._may_withdraw(over_budget)):

@@ -59,7 +59,7 @@ def schedule(
                 if draining.seen_at > decision.last_call:
                     decision.last_call = inf
         decisions.append(decision)
-    queues.line_up(decisions)
+    queues.line_up(decisions, now)
     return decisions
 
 
@@ -213,12 +213,14 @@ class _Timetable:
             elsewhere = sum(each.live and each.node not in self._deadlines for each in workload.pods)
             if elsewhere + self._owned[pod.owner_uid] < workload.replica_set.replicas:
                 ready_at = self._now + outlook.fastest  # it is being created
-        if ready_at is None and outlook.unschedulable and self._is_binding:
+        if ready_at is None and outlook.unschedulable and by < inf and self._is_binding:
             ready_at = self._now + outlook.fastest
         return ready_at is not None and ready_at <= by
 
     @functools.cached_property
     def _is_binding(self) -> bool:
+        if sum(map(len, self._released.values())) <= queues.CREATION_BURST:  # it has been through so few
+            return False
         families = (self._family(pods[0]) for pods in self._released.values())
         pods = (pod for family in families if family for pod in family[0].pods)
         return queues.is_binding((pod for pod in pods if pod.node not in self._deadlines), self._now)

@@ -31,6 +31,8 @@ class Webhooks:
         members = self._by_service(doomed, {(each.namespace, each.service) for each in webhooks or ()})
         for (namespace, name, selector), pods in members.items():
             self._serving |= {each.pod.uid for each in pods}
+            for each in pods:
+                each.queued_at = inf
             staying = [each for each in pods if each.pod.serving and not each.draining.leaving]
             everywhere = cache.selected(namespace, selector)
             if staying and not any(pod.serving and pod.node not in marked for pod in everywhere or ()):

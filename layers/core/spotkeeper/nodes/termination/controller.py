@@ -72,9 +72,9 @@ class TerminationController:
         """Gives the seconds until the next turn, or None if there is no more to do."""
         self._troubled = False
         marked = marks.marked_nodes(api)
-        if cordons := self._waves.cordons(api, _by_instance(marked), self._context.clock.now()):
+        if self.records.reachable and (steps := self._waves.steps(api, _by_instance(marked))):
             with self._context.executor(WAVE_WORKERS) as threads:
-                list(threads.map(self._guarded, cordons))
+                list(threads.map(self._guarded, steps))
             marked = marks.marked_nodes(api)
         self.records.read()  # after the nodes: whoever asks for a voluntary drain has written its departure
         now = self.saw_at = self._context.clock.now()
@@ -110,7 +110,7 @@ class TerminationController:
             request = marks.request_of(node) if node else None
             if may_be_down(node, departure, now + IDLE_SECONDS):
                 return False
-            return policy.is_in_step(departure, request)
+            return policy.is_in_step(departure, request, now)
 
         counting = any(each.is_counted(now) for each in self.records.departures.values())
         troubled = self._troubled or not self.records.reachable

@@ -91,7 +91,8 @@ class Contender:
 
         def rest(seconds: float) -> None:
             end = context.clock.now() + (seconds if seconds > TURN_SECONDS else 0)  # every wait lasts that
-            news.wait(lambda: context.clock.now() >= min(end, context.until))
+            records = self._controller.records
+            news.wait(lambda: context.clock.now() >= min(end, context.until) or records.have_changed())
             if stop.is_set():
                 raise RuntimeError("the drain controller stopped")  # the standby, or a retry, takes over
 

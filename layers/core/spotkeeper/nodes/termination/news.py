@@ -1,6 +1,7 @@
 """When the leader reads the Nodes and the table again: once a marked Node has changed.
 
-Nothing can watch the table. So an execution that is woken for what only the table says changes a marked Node.
+Nothing can watch the table, and the leader glances at it only every few seconds. So an execution that is
+woken for what only the table says changes a marked Node.
 """
 
 import threading

@@ -10,13 +10,14 @@ from spotkeeper.capacity.model.state import PoolState
 from spotkeeper.telemetry import log
 
 PAUSE_SECONDS = 5  # a table that hangs is not asked on every turn
+GLANCE_SECONDS = 2
 
 
 class Records:
     def __init__(self, context: Context, cluster: str, unrecorded: Departure | None) -> None:
         """`unrecorded` is a departure that the table would not take, so only this execution knows of it."""
         self._context, self._cluster, self._unrecorded = context, cluster, unrecorded
-        self._failed_at = -inf
+        self._failed_at = self._read_at = -inf
         self.reachable = True
         self.departures: dict[str, Departure] = {}
         self.states: dict[str, PoolState] = {}  # of the pools that have a forced drain under way
@@ -31,6 +32,13 @@ class Records:
         self.reachable = self.attempt(self._read)
         if self._unrecorded and self.must_stay:
             self.departures.setdefault(self._unrecorded.instance_id, self._unrecorded)
+
+    def have_changed(self) -> bool:
+        """For a leader at rest: compensate may record a notice that the drain function never hears of."""
+        if self._context.clock.now() < self._read_at + GLANCE_SECONDS:
+            return False
+        known = self.departures
+        return not self.attempt(self._read_departures) or self.departures != known
 
     def amend(self, departure: Departure, change: Callable[[Departure], Departure]) -> Departure:
         id, after = departure.instance_id, change(departure)
@@ -61,7 +69,10 @@ class Records:
         return True
 
     def _read(self) -> None:
-        store = self._context.store
-        self.departures = {id: d for id, d in store.departures().items() if d.cluster == self._cluster}
+        self._read_departures()
         pools = {d.pool for d in self.departures.values() if d.forced and not d.drained_at}
-        self.states = {pool: store.state(pool) for pool in pools}
+        self.states = {pool: self._context.store.state(pool) for pool in pools}
+
+    def _read_departures(self) -> None:
+        self._read_at, found = self._context.clock.now(), self._context.store.departures()
+        self.departures = {id: d for id, d in found.items() if d.cluster == self._cluster}
