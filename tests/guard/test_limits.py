@@ -32,7 +32,8 @@ def test_a_daemon_is_kept_only_while_pods_need_it_and_it_has_time_to_stop(ago, p
 
 @pytest.mark.parametrize(("taints", "seconds"), [([], 180), ([(NODE_GROUP_LABEL, "unschedulable")], 600)])
 def test_eks_is_held_for_longer_in_an_upgrade_than_where_its_node_group_may_be_being_deleted(taints, seconds):
-    eviction = Eviction(uid="1", namespace="ns", name="p", subResource="eviction", user=deferrals.EKS_USER)
+    asked = {"uid": "1", "namespace": "ns", "name": "p", "subResource": "eviction"}
+    eviction = Eviction.model_validate(asked | {"userInfo": {"username": deferrals.EKS_USER}})
     assert (
         deferrals.ends_at(policy.deferral_after(None, closed(*taints), False, eviction, NOW)) == NOW + seconds
     )
