@@ -51,7 +51,7 @@ class Nodes:
 
     def tick(self, booted: frozenset[str] = frozenset()) -> None:
         """Do all that has fallen due. The instances in `booted` join without waiting, and are Ready."""
-        with self._lock, ThreadPoolExecutor(8) as workers:
+        with self._lock, ThreadPoolExecutor(32) as workers:
             steps = [
                 workers.submit(_patiently, step, instance)
                 for instance in self._cloud.instances()

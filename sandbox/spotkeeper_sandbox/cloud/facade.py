@@ -53,6 +53,10 @@ class Cloud:
             threading.Thread(target=self._keep_time, name="cloud-clock", daemon=True).start()
         return self
 
+    def is_swamped(self) -> bool:
+        """Whether calls are queueing for this process's one interpreter."""
+        return len(self._server.working) > 2
+
     def stop(self) -> None:
         self._stopped.set()
         self._server.close()

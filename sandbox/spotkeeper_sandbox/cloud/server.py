@@ -93,6 +93,7 @@ class _Connection(BaseHTTPRequestHandler):
         else:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         url = f"http://{self.headers.get('Host', '127.0.0.1')}{self.path}"
+        self.server.working.add(self)
         try:
             reply = answer(self.server.gateway, self.command, url, self.headers, body)  # type: ignore[arg-type]
         except Dropped:
@@ -101,6 +102,8 @@ class _Connection(BaseHTTPRequestHandler):
         except Exception as error:
             logging.getLogger(__name__).exception("the sandbox's cloud failed on a call")
             reply = Reply(500, {}, repr(error).encode())
+        finally:
+            self.server.working.discard(self)
         self.send_response_only(reply.status)
         for name, value in {"Content-Length": str(len(reply.body)), **reply.headers}.items():
             self.send_header(name, value)
@@ -120,6 +123,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Connection)
         self.gateway = gateway
         self.connections: set[socket.socket] = set()
+        self.working: set[_Connection] = set()
         threading.Thread(target=self.serve_forever, args=(0.1,), name="cloud", daemon=True).start()
 
     def close(self) -> None:

@@ -62,6 +62,7 @@ class Kubelet:
         self.stop_seconds = stop
         self._api = api
         self._timers = Timers(workers=32)  # it stands for many kubelets, which do not queue behind each other
+        self._node_timers = Timers(workers=8)  # and a new node does not wait for other nodes' pods
         self._alive: set[str] = set()
         self._lives: dict[str, _Life] = {}  # by UID
         self._volumes_lock = threading.Lock()
@@ -75,6 +76,7 @@ class Kubelet:
         self._pods.close()
         self._nodes.close()
         self._timers.close()
+        self._node_timers.close()
 
     def _node_changed(self, before: Json | None, node: Json | None) -> None:
         name = (node or before or {})["metadata"]["name"]
@@ -86,7 +88,7 @@ class Kubelet:
                 if pod["spec"].get("nodeName") == name:
                     self._plan(pod)
         if node:
-            self._timers.after(0, partial(self._tend, node["metadata"]["uid"]))
+            self._node_timers.after(0, partial(self._tend, node["metadata"]["uid"]))
 
     def _tend(self, uid: str) -> None:
         """Bring up a Node made by hand, and keep the taint that the node controller would."""
@@ -105,7 +107,7 @@ class Kubelet:
                 wanted = others if is_ready(node) else [*others, NOT_READY_TAINT]
                 self._api.patch(path, unchanged | {"spec": {"taints": wanted}})
         except ClusterError:
-            self._timers.after(0.2, partial(self._tend, uid))
+            self._node_timers.after(0.2, partial(self._tend, uid))
 
     def _pod_changed(self, before: Json | None, pod: Json | None) -> None:
         if pod:

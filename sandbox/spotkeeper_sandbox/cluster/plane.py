@@ -158,7 +158,7 @@ class ControlPlane:
             node = self.api.find(f"/api/v1/nodes/{name}")
             return node is not None and NOT_READY_TAINT not in node["spec"].get("taints", [])
 
-        until(takes_pods, f"the node {name} to be Ready", 120, every=0.1 if self.real_nodes else 0.01)
+        until(takes_pods, f"the node {name} to be Ready", 120, every=0.1 if self.real_nodes else 0.03)
 
     def _play_node(
         self, name: str, room: Json, labels: Mapping[str, str] | None, provider_id: str | None, ready: bool

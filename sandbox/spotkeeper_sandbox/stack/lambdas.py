@@ -35,7 +35,7 @@ class Lambdas:
         self._logs = logs
         self._processes = Processes()
         self._running = 0
-        self._turns = Turns(4, 0.5)
+        self._turns = Turns(4, 0.5, cloud.is_swamped)
         self._events: set[threading.Thread] = set()
         self._lock = threading.Lock()
         self._closed = threading.Event()
