@@ -1,6 +1,7 @@
 """Running instances boot into Nodes, and a dead instance takes its pods with it."""
 
 import base64
+import math
 import re
 import threading
 from collections.abc import Callable, Mapping
@@ -95,9 +96,10 @@ class Nodes:
 
     def _die(self, instance: Instance) -> None:
         joined = self._joined[instance.id]
+        ago = max(0, self._cloud.clock.now() - (instance.reclaim_at or math.inf))
         self.killed += [
             Casualty("{namespace}/{name}".format(**pod["metadata"]), instance.id, instance.ending)
-            for pod in joined.plane.kill_node(joined.name)
+            for pod in joined.plane.kill_node(joined.name, ago)
             if not belongs_to_node(pod)
         ]
         joined.died_at = self._cloud.clock.now()

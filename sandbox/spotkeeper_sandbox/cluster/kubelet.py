@@ -78,6 +78,11 @@ class Kubelet:
         self._timers.close()
         self._node_timers.close()
 
+    def had_exited(self, pod: Json, ago: float) -> bool:
+        """A process exits in its own time, however long the report of that has to queue."""
+        life = self._lives.get(pod["metadata"]["uid"])
+        return bool(life and life.shutdown and life.deleted + life.shutdown.ended <= time.monotonic() - ago)
+
     def _node_changed(self, before: Json | None, node: Json | None) -> None:
         name = (node or before or {})["metadata"]["name"]
         if not (node and is_ready(node)):

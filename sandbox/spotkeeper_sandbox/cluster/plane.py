@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -180,18 +181,19 @@ class ControlPlane:
         body = {"status": {"conditions": [node_condition(status)]}}
         self.api.patch(f"/api/v1/nodes/{name}/status", body, Patch.STRATEGIC)
 
-    def kill_node(self, name: str) -> list[Json]:
-        """The machine dies and its Node stays. Gives the pods that were still running on it."""
+    def kill_node(self, name: str, ago: float = 0) -> list[Json]:
+        """The machine dies and its Node stays. Gives the pods that were running on it, so long `ago`."""
         if self.real_nodes:
             self.machines.kill(name)
             return self._running(name)  # the node controller will miss it in its own time
+        began = time.monotonic()
         with unless_gone():
             self.set_node_ready(name, "Unknown")
         running = self._running(name)
         for pod in running:
             with unless_gone():
                 mark_unready(self.api, pod)
-        return running
+        return [pod for pod in running if not self.kubelet.had_exited(pod, ago + time.monotonic() - began)]
 
     def _running(self, node: str) -> list[Json]:
         return [pod for pod in self.pods(node=node) if pod["status"]["phase"] == "Running"]
