@@ -125,7 +125,7 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(save):
 @pytest.mark.parametrize(("start", "record"), [(CLEAN, "\n"), (CLEAN, "\r"), ("[", "{},")])
 def test_a_small_file_of_very_many_records_is_refused_before_it_fills_the_memory(start, record):
     with pytest.raises(SpotkeeperError, match="more than 8,000,000 records"):
-        readers.prices(sources.Source("prices", start + record * (sources.MAX_RECORDS + 1)))
+        readers.prices(sources.InputFile("prices", start + record * (sources.MAX_RECORDS + 1)))
 
 
 def test_other_operating_systems_and_regions_are_not_mixed_in(ask, save):

@@ -264,11 +264,18 @@ def _target_gates(spec: Json) -> tuple[str, ...]:
 
 
 def _awaits_only_balancers(raw: Json) -> bool:
-    """Their controller closes the gate of a pod that returns to its Service, until the target is healthy."""
-    gates = (each["conditionType"] for each in raw["spec"].get("readinessGates", ()))
-    closed = [gate for gate in gates if condition(raw, gate).get("status") != "True"]
-    working = condition(raw, "ContainersReady").get("status") == "True"
-    return working and bool(closed) and all(gate.startswith(TARGET_GATE) for gate in closed)
+    """Their controller closes the gate of a pod that returns to its Service, until the target is healthy.
+
+    The kubelet makes the pod Ready only some time after the gate has opened.
+    """
+    gates = [each["conditionType"] for each in raw["spec"].get("readinessGates", ())]
+    others = (gate for gate in gates if not gate.startswith(TARGET_GATE))
+    gated = condition(raw, "Ready").get("reason") == "ReadinessGatesNotReady"
+    return (
+        gated
+        and bool(_target_gates(raw["spec"]))
+        and all(condition(raw, g).get("status") == "True" for g in others)
+    )
 
 
 def _was_killed(container: Json) -> bool:
