@@ -39,6 +39,7 @@ RARE = {
     353: "the autoscaler takes a node while our claim on the twin is not granted yet",
     578: "the owner grows the group while the table is down, and the node that we detached dies",
     924: "we buy for a group whose launches fail, and its next one succeeds",
+    1088: "in one outage of the table, a replacement joins and leaves, and the autoscaler takes a node",
 }
 
 

@@ -40,6 +40,11 @@ class Answers:
                 return instances.marked_for_reclaim(aws)
             case questions.Refreshing():
                 return groups.is_refreshing(aws, pool.name) or self._is_updating(pool)
+            case questions.Attached(about=ids):
+                return {id for id, verbs in self._activities(pool, ids).items() if "Attaching" in verbs}
+            case questions.EndedAsMembers(about=ids):
+                found = self._activities(pool, ids).items()
+                return {id for id, verbs in found if "Terminating" in verbs and "Detaching" not in verbs}
             case questions.Instances(about=ids):
                 return instances.read_instances(aws, ids)
             case questions.History(about=ids):
@@ -62,6 +67,14 @@ class Answers:
         aws, claim = self._context.aws, pool.state.fallback_nodes
         other = groups.read_group(aws, claim.group) if claim else None
         return nodegroups.is_updating(aws, pool.group) or nodegroups.is_updating(aws, other)
+
+    def _activities(self, pool: Pool, ids: Sequence[str]) -> dict[str, set[str]]:
+        """The pool's other steps wait for this answer, so a failure only leaves the doubt standing."""
+        try:
+            return groups.read_activities(self._context.aws, pool.name, ids)
+        except AwsError as error:
+            log.warning("activities_unknown", pool=pool.name, reason=str(error))
+            return {}
 
     def _targets(self, pool: Pool, ids: Sequence[str]) -> object:
         try:

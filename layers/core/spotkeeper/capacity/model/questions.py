@@ -61,6 +61,14 @@ class Refreshing(Question[bool]):
     """Whether an instance refresh, or an update of its node group or its twin, is under way."""
 
 
+class Attached(Question[Collection[str]]):
+    """Which of these instances the group's activities show an attach for."""
+
+
+class EndedAsMembers(Question[Collection[str]]):
+    """Which of these instances the group's activities show it to have terminated with no detach."""
+
+
 class Targets(Question[Mapping[str, Mapping[str, str]] | None]):
     """Each target's state, by balancer and instance: in these, or else in any. None if it cannot be read."""
 

@@ -18,6 +18,7 @@ from spotkeeper.capacity.model.departures import Cause
 from spotkeeper.capacity.model.overrides import DesiredOverride
 from spotkeeper.capacity.model.plan import AT_ONCE, DONE, Plan, unfinished
 from spotkeeper.capacity.model.pool import DOUBT_SECONDS, Pool
+from spotkeeper.capacity.model.questions import Attached, EndedAsMembers
 from spotkeeper.capacity.model.state import PoolState
 from spotkeeper.capacity.policy import headroom, processes, protection
 from spotkeeper.capacity.policy.protection import due_to_leave
@@ -111,13 +112,16 @@ def account(pool: Pool) -> PoolState:
     if not all_seen and pool.now < override.at + DOUBT_SECONDS:
         return state
 
-    # An instance that died meanwhile leaves no trace of whether our call reached it first, but for the
-    # attach that followed only if it did.
-    followed = override.removed_first and not set(override.attaching).isdisjoint(joined)
+    # Of an instance that has gone meanwhile, the members do not show whether our call reached it first.
+    # The group's activities may, and so does an attach that followed only if it did.
+    lost = tuple(id for id in override.attaching if id not in joined and pool.doomed(id))
+    passed = pool.ask(Attached(about=lost)) if lost else ()
+    followed = override.removed_first and not set(override.attaching).isdisjoint((*joined, *passed))
     ours = [id for id in left if followed or id in override.terminating or _was_detached(pool, id)]
-    maybe_left = sum(id not in ours and id not in group.members for id in left)
-    maybe_joined = sum(id not in joined and pool.doomed(id) for id in override.attaching)
-    certain = override.original + override.added + len(joined) - len(ours)
+    dead = tuple(id for id in left if id not in ours and id not in group.members)
+    maybe_left = len(dead) - len(pool.ask(EndedAsMembers(about=dead))) if dead else 0
+    maybe_joined = len(lost) - len(passed)
+    certain = override.original + override.added + len(joined) + len(passed) - len(ours)
     # A new limit drags desired capacity along. That is no wish of the owner's to keep what we added.
     lowest, highest = (group.within_limits(size) for size in (certain - maybe_left, certain + maybe_joined))
     explained = lowest <= group.desired <= highest or group.desired == override.setting

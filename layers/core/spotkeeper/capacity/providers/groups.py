@@ -1,6 +1,8 @@
 """Reading Auto Scaling groups."""
 
 import re
+from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 from spotkeeper.aws.session import Aws
@@ -18,6 +20,7 @@ from spotkeeper.errors import SpotkeeperError
 from spotkeeper.values import Json, some
 
 _REFRESHING = ("Pending", "InProgress", "Cancelling", "RollbackInProgress", "Baking")
+_ACTIVITIES = 300  # how far to look back in the six weeks that AWS keeps
 _UNIQUE_ID = re.compile(r"\d{18}[0-9a-f]{8}$")  # what Terraform adds to a `name_prefix`
 
 
@@ -158,6 +161,14 @@ def last_launch_failure(aws: Aws, name: str) -> LaunchFailure | None:
         if launch["StatusCode"] == "Failed" and (at := launch["StartTime"].timestamp()) >= newest - 5
     )
     return max(failures, key=lambda failure: failure.at, default=None)
+
+
+def read_activities(aws: Aws, name: str, ids: Collection[str]) -> dict[str, set[str]]:
+    """For each, the first words of its recent activities, such as "Detaching EC2 instance: i-0123"."""
+    request: Json = {"AutoScalingGroupName": name, "MaxRecords": 100}
+    found = aws.pages("autoscaling", "describe_scaling_activities", "Activities", **request)
+    said = [each.get("Description", "").split() for each in islice(found, _ACTIVITIES)]
+    return {id: {words[0] for words in said if id in words} for id in ids}
 
 
 def is_refreshing(aws: Aws, name: str) -> bool:
