@@ -28,6 +28,7 @@ GLANCE_SECONDS = 0.3  # between looks at the table for a new notice
 QUICK_SECONDS = 0.5  # between looks at AWS just after a change of ours
 QUICK_FOR_SECONDS = 5
 START_SECONDS = 2  # between later looks at an instance that is starting
+POOLS_AT_ONCE = 64  # each may start 8 threads more, and Lambda allows 1,024 threads and as many sockets
 ERROR_SECONDS = 60  # how long to go on trying when every pass fails
 
 Stay = Callable[[Pool, Sequence[Plan]], bool]

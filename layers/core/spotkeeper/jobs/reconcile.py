@@ -1,10 +1,11 @@
 """The reconcile function: each minute, every pool to its declared state, and whatever was left half done."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from math import ceil
 
 from spotkeeper.aws.balancers import read_targets
 from spotkeeper.aws.session import AwsError
@@ -20,7 +21,7 @@ from spotkeeper.capacity.policy.notices import unheard_reclaims
 from spotkeeper.capacity.policy.status import status_of
 from spotkeeper.capacity.providers import instances
 from spotkeeper.capacity.reader import Depth
-from spotkeeper.capacity.reconciler import dry_run, reconcile_pool, report_error
+from spotkeeper.capacity.reconciler import POOLS_AT_ONCE, dry_run, reconcile_pool, report_error
 from spotkeeper.jobs import headroom
 from spotkeeper.metrics import Metric
 from spotkeeper.nodes import arrivals, sync
@@ -50,6 +51,7 @@ class Run:
         self._until = self._began + seconds
         self._reclaims: dict[str, float] | None = {}  # None if they could not be read
         self._whole: list[str] = []  # the clusters whose nodes are all covered
+        self._share = 1.0  # of each cluster's pools, those that are worked on at once
 
     def keep_all(self) -> None:
         context = self._context
@@ -66,13 +68,16 @@ class Run:
         with context.executor(READERS) as threads:
             for listing, cluster in zip(listings, threads.map(self._cluster_of, listings), strict=True):
                 by_cluster[cluster].append(listing)
+        self._share = min(1.0, POOLS_AT_ONCE / (len(listings) or 1))
         clusters = [partial(self._keep_cluster, name, own) for name, own in by_cluster.items()]
         self._together([partial(self._keep_enrolments, listings), *clusters])
         measure({Metric.RECONCILE_RUNS: 1})
 
-    def keep_pool(self, name: str) -> None:
+    def keep_pool(self, name: str, queue: Sized = ()) -> None:
+        """While other pools wait in the `queue`, only urgent work keeps its thread."""
+
         def stay(pool: Pool, plans: Sequence[Plan]) -> bool:
-            in_time = self._context.clock.now() < self._until
+            in_time = self._context.clock.now() < self._until and not queue
             return steps.is_urgent(pool, plans) or (in_time and any(plan.due for plan in plans))
 
         with _guarding(report_error, name):
@@ -101,13 +106,21 @@ class Run:
             read = [*threads.map(partial(self._refresh, seen), listings)]
         pools = [each for each in read if isinstance(each, Pool)]
         # A pool at rest is passed with no write. One that could not be read is tried under its lease.
-        due = (each for each in read if not isinstance(each, Pool) or any(p.due for p in steps.preview(each)))
-        work = [partial(self.keep_pool, each.name) for each in due]
+        due = [each for each in read if not isinstance(each, Pool) or any(p.due for p in steps.preview(each))]
+        queue = deque(each.name for each in sorted(due, key=lambda each: not each.departures))
+        at_once = min(len(queue), max(READERS, ceil(len(listings) * self._share)))
+        work = [partial(self._keep_in_turn, queue.popleft(), queue) for _ in range(at_once)]
         if seen:
             work.append(partial(self._keep_nodes, cluster, read, seen))
             if (whole or any(pool.acting for pool in pools)) and not any(each.uninstalling for each in read):
                 work.append(partial(self._keep_shares, cluster, seen))
         self._together(work)
+
+    def _keep_in_turn(self, first: str, queue: deque[str]) -> None:
+        self.keep_pool(first, queue)
+        with suppress(IndexError):  # it is empty
+            while True:
+                self.keep_pool(queue.popleft(), queue)
 
     def _refresh(self, seen: sync.Survey | None, listing: Listing) -> Listing:
         """The whole pool, if it can be read. What the other functions will need of it is recorded."""
