@@ -82,6 +82,20 @@ def test_groups_go_live_one_at_a_time_and_back(site):
     assert site.run("doctor").code == 0
 
 
+def test_undo_gives_back_the_headroom_that_no_autoscaler_would_remove(site):
+    site.group()
+    spotpool = {"apiVersion": "spotkeeper.io/v1alpha1", "kind": "SpotPool", "metadata": {"name": site.name}}
+    until(lambda: site.cluster.api.find(SPOTPOOLS))
+    site.cluster.api.create(SPOTPOOLS, spotpool | {"spec": {"size": 2, "headroom": 1}})
+    site.sandbox.lambdas.send("reconcile", {})
+    until(lambda: len(site.cloud.instances(site.name)) == 3)
+
+    undone = site.run("connect", "demo", "--undo", "--group", site.name)
+
+    assert undone.code == 0 and f"their headroom: {site.name}." in undone.err and "kept" not in undone.out
+    assert site.cloud.group(site.name)["DesiredCapacity"] == 2 and MANAGED_TAG not in site.tags()
+
+
 def test_observing_is_refused_where_a_spotpool_would_keep_the_group_live(site):
     site.group()
     spotpool = {"apiVersion": "spotkeeper.io/v1alpha1", "kind": "SpotPool", "metadata": {"name": site.name}}

@@ -41,7 +41,7 @@ def _keep(cluster: str, read: Sequence[Listing], seen: Survey, whole: bool) -> d
     pools = [each for each in read if isinstance(each, Pool)]
     live = [pool for pool in pools if not (pool.problems or pool.settings.dry_run)]
     asking = [pool for pool in live if pool.managed and pool.settings.headroom and not pool.uninstalling]
-    asking = [pool for pool in asking if pool.settings.size != 0]
+    asking = [pool for pool in asking if pool.settings.size != 0 and not pool.gives_up_headroom]
     closing = any(each.uninstalling for each in read if each.name == other_nodes(cluster))
     node_pools = _node_pools(seen) if whole and not closing else {}
     frozen = {each.name for each in read} - {pool.name for pool in live}

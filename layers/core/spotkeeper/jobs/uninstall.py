@@ -12,8 +12,9 @@ from spotkeeper.capacity.model.groups import other_nodes
 from spotkeeper.capacity.model.plan import Plan, Stake
 from spotkeeper.capacity.model.pool import Listing, Pool
 from spotkeeper.capacity.model.state import PoolState
-from spotkeeper.capacity.policy import shortage, steps
-from spotkeeper.capacity.reconciler import reconcile_pool
+from spotkeeper.capacity.policy import giving_up, shortage, steps
+from spotkeeper.capacity.reader import Depth
+from spotkeeper.capacity.reconciler import POOLS_AT_ONCE, reconcile_pool
 from spotkeeper.drain.api import deferrals, marks, pods
 from spotkeeper.drain.model.requests import Origin
 from spotkeeper.errors import SpotkeeperError
@@ -25,7 +26,7 @@ from spotkeeper.nodes import inventory, out_of_service
 from spotkeeper.nodes.answers import NodeAnswers
 from spotkeeper.nodes.clusters import Clusters, explain
 from spotkeeper.telemetry import log
-from spotkeeper.values import Json, Value
+from spotkeeper.values import Json, Value, count
 
 ROUND_SECONDS = 10
 CLOSED_SECONDS = 180  # each round renews it, so a removal that is given up leaves the pool working again
@@ -33,6 +34,7 @@ REPLY_SECONDS = 60
 # A shortage is the group's own, so it does not hold up our removal.
 STEPS = [step for step in steps.ALL if step is not shortage.await_capacity]
 
+_BUSY = "another function is at work on it, or it cannot be read"
 _OURS = (Origin.STACK, Origin.GUARD)
 
 T = TypeVar("T")
@@ -48,9 +50,19 @@ class Scope(Value):
         return pool.name in self.pools if self.pools else self.cluster in ("", pool.cluster)
 
 
+class Request(Scope):
+    headroom_only: bool = False  # this comes first, since the rest undoes every move
+
+
 def uninstall(context: Context, clusters: Clusters, event: object) -> Json:
-    """One round. Ask again until nothing is `left`."""
-    return {"left": _round(context, clusters, Scope.load(event))}
+    """One round. Ask again until nothing is `left`. What is `kept` is not worth waiting for."""
+    request = Request.load(event)
+    if not request.headroom_only:
+        return {"left": _round(context, clusters, request)}
+    pools = [each for each in context.reader.listings() if request.covers(each) and each.managed]
+    kept: list[str] = []
+    left = _together(context, partial(_give_up_headroom, context, clusters, kept.append), pools)
+    return {"left": left, "kept": sorted(kept)}
 
 
 def answer_cloudformation(context: Context, clusters: Clusters, request: Json) -> None:
@@ -100,8 +112,34 @@ def _together(context: Context, work: Callable[[T], list[str]], subjects: Sequen
         except SpotkeeperError as error:
             return [str(error)]
 
-    with context.executor(len(subjects) or 1) as threads:
+    with context.executor(min(len(subjects), POOLS_AT_ONCE) or 1) as threads:
         return [line for lines in threads.map(guarded, subjects) for line in lines]
+
+
+def _give_up_headroom(
+    context: Context, clusters: Clusters, keep: Callable[[str], None], listing: Listing
+) -> list[str]:
+    if not giving_up.has_own_headroom(context.reader.pool(listing, Depth.NEVER).settings):
+        return []
+    name, until = listing.name, context.clock.now() + ROUND_SECONDS
+
+    def begin(pool: Pool) -> Plan:
+        return Plan(state=replace(pool.state, no_headroom_until=until + CLOSED_SECONDS, uninstalling_until=0))
+
+    def stay(pool: Pool, _: Sequence[Plan]) -> bool:
+        return pool.now < until and giving_up.spare(pool) > 0 and not giving_up.why_kept(pool)
+
+    _drop_headroom(clusters, listing)
+    nodes = NodeAnswers(clusters)
+    pool = reconcile_pool(context, name, [begin, *STEPS], stay, nodes=nodes, wait=ROUND_SECONDS)
+    if pool is None:
+        return [f"{name}: {_BUSY}"]
+    if not (spare := giving_up.spare(pool)):
+        return []
+    what = f"the headroom of {name}, {count(spare, 'unit' if pool.group.weighted else 'node')}"
+    if why := giving_up.why_kept(pool):
+        keep(f"{what}: {why}")
+    return [] if why else [what]
 
 
 def _close_pool(context: Context, clusters: Clusters, listing: Listing) -> list[str]:
@@ -110,7 +148,9 @@ def _close_pool(context: Context, clusters: Clusters, listing: Listing) -> list[
     name, until = listing.name, context.clock.now() + ROUND_SECONDS
 
     def close(pool: Pool) -> Plan:
-        return Plan(state=replace(pool.state, uninstalling_until=until + CLOSED_SECONDS))
+        closed = until + CLOSED_SECONDS
+        shrunk = closed if pool.gives_up_headroom else 0  # or it would grow again
+        return Plan(state=replace(pool.state, uninstalling_until=closed, no_headroom_until=shrunk))
 
     def stay(pool: Pool, plans: Sequence[Plan]) -> bool:
         return pool.now < until and any(plan.stake >= Stake.BEGUN for plan in plans)
@@ -118,7 +158,7 @@ def _close_pool(context: Context, clusters: Clusters, listing: Listing) -> list[
     nodes = NodeAnswers(clusters)
     pool = reconcile_pool(context, name, [close, *STEPS], stay, nodes=nodes, wait=ROUND_SECONDS)
     if pool is None:
-        return [f"{name}: another function is at work on it, or it cannot be read"]
+        return [f"{name}: {_BUSY}"]
     if any(departure.wants_drain for departure in pool.departures.values()):
         context.wake_drain(pool.cluster)  # the schedule, which would, may be gone already
     return [f"{name}: {plan.why}" for plan in steps.preview(pool, STEPS) if plan.stake >= Stake.BEGUN]

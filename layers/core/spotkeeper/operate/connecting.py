@@ -155,7 +155,8 @@ def _reopen(store: Store, pool: str) -> None:
     """An undo holds a pool's moves back for minutes. That lapses by itself, so this may fail."""
     holder = uuid4().hex
     with suppress(SpotkeeperError):
-        if store.state(pool).uninstalling_until > time.time():
+        state = store.state(pool)
+        if max(state.uninstalling_until, state.no_headroom_until) > time.time():
             state = store.acquire(pool, holder, time.time())
-            store.save(pool, holder, replace(state, uninstalling_until=0), time.time())
+            store.save(pool, holder, replace(state, uninstalling_until=0, no_headroom_until=0), time.time())
             store.release(pool, holder, time.time())

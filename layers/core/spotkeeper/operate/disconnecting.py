@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from spotkeeper.aws import eks, messages
 from spotkeeper.capacity.model.groups import Group, cluster_of
+from spotkeeper.capacity.policy.giving_up import has_own_headroom
 from spotkeeper.capacity.providers import groups, instances
 from spotkeeper.checks.functions import ANSWER_SECONDS
 from spotkeeper.drain.api import marks
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.jobs.uninstall import Scope
+from spotkeeper.jobs.uninstall import Request, Scope
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api, Patch
 from spotkeeper.names import LEADER_LEASE, PREFIX, STANDBY_LEASE, TWIN_OF_TAG, TWIN_TAG
@@ -51,9 +52,10 @@ class Disconnection:
         )
         pairs = self._pairs(chosen)
         chosen = list({each.name: each for each in (*chosen, *(twin for twin, _ in pairs))}.values())
-        settings = ((each.name, settings_of(stack.store, each)) for each in chosen) if stack else ()
-        agree([*aftermath.warnings(api, settings)])
+        roomy = [each.name for each in chosen if stack and has_own_headroom(settings_of(stack.store, each))]
+        agree([*aftermath.warnings(api, roomy)])
         scope = Scope(cluster=self._cluster, pools=tuple(each.name for each in chosen if self._group_names))
+        yield from self._give_up_headroom(stack, roomy, waiting)
         if not self._group_names:
             yield from guarding.unregister(api)  # so that no eviction starts a new drain
             yield from manifests.remove(api, webhook_manifest(""))  # so that no share starts a new move
@@ -116,15 +118,30 @@ class Disconnection:
         stack.require_to_serve(self._cluster)
         return stack
 
-    def _uninstall(self, stack: Stack | None, scope: Scope, waiting: Callable[[str], None]) -> None:
-        if stack is None:  # deleting it finished all open work
+    def _give_up_headroom(
+        self, stack: Stack | None, pools: list[str], waiting: Callable[[str], None]
+    ) -> Iterator[Edit]:
+        if not (stack and pools):
             return
+        answer = self._wind_down(stack, Request(pools=(*pools,), headroom_only=True), waiting)
+        late = [f"{what}: the time ran out" for what in answer["left"]]
+        for what in (*answer.get("kept", ()), *late):
+            yield Edit(did="kept", what=f"{what}; shrink the group yourself")
+
+    def _uninstall(self, stack: Stack | None, scope: Scope, waiting: Callable[[str], None]) -> None:
+        """Deleting a stack has finished all of its open work."""
+        if stack and (left := self._wind_down(stack, scope, waiting)["left"]):
+            raise SpotkeeperError(f"the stack keeps its access, since this is unfinished: {some(left)}")
+
+    def _wind_down(self, stack: Stack, scope: Scope, waiting: Callable[[str], None]) -> Json:
+        """The answer of its last round: nothing is left, or the time is up."""
         function, until = stack.functions["reconcile"], time.monotonic() + UNINSTALL_SECONDS
         event = {"action": "wind-down", **scope.dump()}
-        while left := (messages.run_function(self._aws, function, event, ANSWER_SECONDS) or {})["left"]:
-            if time.monotonic() > until:
-                raise SpotkeeperError(f"the stack keeps its access, since this is unfinished: {some(left)}")
-            for work in left:
+        while True:
+            answer: Json = messages.run_function(self._aws, function, event, ANSWER_SECONDS) or {}
+            if not answer["left"] or time.monotonic() > until:
+                return answer
+            for work in answer["left"]:
                 waiting(work)
             time.sleep(1)
 

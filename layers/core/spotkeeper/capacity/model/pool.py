@@ -55,6 +55,10 @@ class Listing:
     def uninstalling(self) -> bool:
         return self.now < self.state.uninstalling_until
 
+    @property
+    def gives_up_headroom(self) -> bool:
+        return self.now < self.state.no_headroom_until
+
 
 @dataclass(frozen=True)
 class Pool(Listing):
@@ -167,7 +171,7 @@ class Pool(Listing):
         """None where it keeps no room."""
         setting, size = self.settings.headroom, self.settings.size
         most = self.group.max_size + self.carried - self.lent
-        if not setting or size == 0 or most <= (size or 0):
+        if not setting or size == 0 or most <= (size or 0) or self.gives_up_headroom:
             return None
         ours = not self.abilities.obstacle  # the settings that narrow the choice bind only our launches
         options = self.options if ours else self.launch_config.options

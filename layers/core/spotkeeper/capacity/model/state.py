@@ -147,6 +147,7 @@ class PoolState(Value):
     wrote_at: float = 0  # our last change to the group's members or size
     whole_at: float = 0  # the last of those that left it lacking nothing
     uninstalling_until: Annotated[float, Field(alias="closing_until")] = 0  # start nothing before then
+    no_headroom_until: float = 0  # it is about to be let go, and shrinks to its `size` first
 
     @property
     def unconfirmed_removals(self) -> int:

@@ -69,8 +69,8 @@ def _under_way(pool: Pool) -> int:
     return sum(map(pool.moving, pool.state.moves))
 
 
-def hindrance(pool: Pool) -> str | None:
-    """Why no move may start now."""
+def lasting_hindrance(pool: Pool) -> str | None:
+    """Why no move may start until somebody changes something."""
     suspended = [process for process in ("Launch", "Terminate") if pool.suspended_by_owner(process)]
     reasons = (
         (not pool.managed, "the group is not managed"),
@@ -78,6 +78,15 @@ def hindrance(pool: Pool) -> str | None:
         (pool.problems, "a setting is wrong"),
         (pool.group.operator, f"only {pool.group.operator} may change the group"),
         (suspended, f"the group's {' and '.join(suspended)} process is suspended"),
+    )
+    return next((reason for applies, reason in reasons if applies), None)
+
+
+def hindrance(pool: Pool) -> str | None:
+    """Why no move may start now."""
+    if lasting := lasting_hindrance(pool):
+        return lasting
+    reasons = (
         (pool.has_notice, "a notice is open"),
         (pool.deficit > 0 or pool.state.failure, "the pool is short of capacity"),
         (not pool.settled or _changing(pool), "the group is changing"),

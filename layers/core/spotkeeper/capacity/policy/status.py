@@ -122,6 +122,8 @@ def _notes(pool: Pool) -> tuple[str, ...]:
 
 def _headroom_notes(pool: Pool) -> dict[str, bool]:
     room, size = pool.headroom, pool.settings.size
+    if pool.gives_up_headroom:
+        return {"it gives its headroom back, since spotkeeper is being removed": True}
     if room is None:
         return {"the group's maximum leaves no space for headroom": bool(pool.settings.headroom and size)}
     lacking = size + headroom_size(pool) - room.most if size else 0

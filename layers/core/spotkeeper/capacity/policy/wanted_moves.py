@@ -33,7 +33,8 @@ _Wish = tuple[Cause, str, Market | None, str]
 
 def wishes(pool: Pool) -> Iterator[_Wish]:
     """Every move that would help, the best first, whatever holds it back."""
-    kinds = (_queued, _for_loans, _for_size, _for_mix, _for_spread, _for_twin)
+    refinements = () if pool.gives_up_headroom else (_for_mix, _for_spread, _for_twin)
+    kinds = (_queued, _for_loans, _for_size, *refinements)
     return chain.from_iterable(kind(pool) for kind in kinds)
 
 
