@@ -529,6 +529,9 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt DrainLogs.Arn
               - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:spotkeeper/kubeconfig/*
+              - Effect: Allow
                 Action:
                   - autoscaling:DescribeAutoScalingInstances
                   - ec2:DescribeSpotInstanceRequests
@@ -604,6 +607,9 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt ReconcileLogs.Arn
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:spotkeeper/kubeconfig/*
               - Effect: Allow
                 Action:
                   - autoscaling:DescribeAutoScalingInstances
@@ -682,7 +688,9 @@ Resources:
                 Resource: !GetAtt AdmitLogs.Arn
               - Effect: Allow
                 Action: secretsmanager:GetSecretValue
-                Resource: !Ref WebhookSecret
+                Resource:
+                  - !Ref WebhookSecret
+                  - !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:spotkeeper/admit-kubeconfig/*
               - Effect: Allow
                 Action: [dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt StateTable.Arn
@@ -711,7 +719,9 @@ Resources:
                 Resource: !GetAtt GuardLogs.Arn
               - Effect: Allow
                 Action: secretsmanager:GetSecretValue
-                Resource: !Ref GuardSecret
+                Resource:
+                  - !Ref GuardSecret
+                  - !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:spotkeeper/guard-kubeconfig/*
               - Sid: FindANodesPool
                 Effect: Allow
                 Action:
@@ -794,9 +804,6 @@ Resources:
           - Effect: Allow
             Action: eks:DescribeCluster
             Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/*
-          - Effect: Allow
-            Action: secretsmanager:GetSecretValue
-            Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:spotkeeper/kubeconfig/*
 
   CapacityPolicy:
     Type: AWS::IAM::ManagedPolicy

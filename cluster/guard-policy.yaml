@@ -10,7 +10,7 @@ spec:
     resourceRules:
       - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, pods] }
   matchConditions:
-    # Outside EKS, all the functions share one login.
+    # A drain must work even if its login was put in both groups.
     - name: by-the-guard
       expression: >-
         has(request.userInfo.groups) && 'spotkeeper-guard' in request.userInfo.groups

@@ -21,5 +21,3 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spotkeeper-guard }
 subjects:
   - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: spotkeeper-guard }
-  # Outside EKS, all the functions share one login.
-  - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: spotkeeper }

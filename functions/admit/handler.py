@@ -14,4 +14,6 @@ with cold_start():
 
 
 def handler(event: Json, context: object) -> Json:
+    if event.get("action") == "check":  # no request through the API has this key
+        return admit.check(event)
     return admit.answer(event)

@@ -14,7 +14,7 @@ from spotkeeper.aws.table import typed
 from spotkeeper.capacity.store import all_nodes_item
 from spotkeeper.clock import Clock
 from spotkeeper.guard.registration import guard_manifest, guard_path
-from spotkeeper.names import GUARD_GROUP, KUBERNETES_GROUP
+from spotkeeper.names import ADMIT_GROUP, GUARD_GROUP, KUBERNETES_GROUP
 from spotkeeper.operate import manifests
 from spotkeeper.shares.api.webhook import webhook_manifest, webhook_path
 from spotkeeper.values import Json
@@ -41,7 +41,7 @@ NODE_ROLE = f"arn:aws:iam::{ACCOUNT}:role/node"
 ACCESS_ENTRIES = {
     "drain": KUBERNETES_GROUP,
     "reconcile": KUBERNETES_GROUP,
-    "admit": "spotkeeper-admit",
+    "admit": ADMIT_GROUP,
     "guard": GUARD_GROUP,
 }
 

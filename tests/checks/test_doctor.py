@@ -38,7 +38,7 @@ def no_access_entry(site):
     until(lambda: site.run("doctor").code, "the API server to forget the token")
 
 
-@broken("admit has no access entry", "spotkeeper connect demo")
+@broken("cannot log in", "spotkeeper connect demo")
 def no_access_entry_for_admit(site):
     site.group()
     site.aws("eks").delete_access_entry(clusterName="demo", principalArn=site.outputs["AdmitRoleArn"])

@@ -1,5 +1,6 @@
 """Connecting a cluster, and leaving it or removing the stack with nothing stranded."""
 
+import json
 import math
 from base64 import b64decode
 from dataclasses import replace
@@ -7,15 +8,17 @@ from functools import partial
 
 import pytest
 import yaml
+from botocore.exceptions import ClientError
 
 from spotkeeper.aws.session import Aws
 from spotkeeper.aws.table import Table
 from spotkeeper.capacity.store import Store
 from spotkeeper.drain.api import marks, pods
+from spotkeeper.guard.registration import REGISTRATION
 from spotkeeper.jobs import uninstall
 from spotkeeper.kube.model.pods import RELEASED, Pod
 from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
-from spotkeeper.names import MANAGED_TAG, NODE_POOL_LABEL
+from spotkeeper.names import KUBECONFIG_SECRETS, MANAGED_TAG, NODE_POOL_LABEL
 from spotkeeper.nodes.spotpools import SPOTPOOLS
 from spotkeeper.operate import manifests
 from spotkeeper_sandbox.cloud import AwsError
@@ -136,18 +139,52 @@ def test_a_cluster_that_takes_no_access_entries_is_told_how_to(site):
     assert (result.code, result.out) == (1, "") and "aws eks update-cluster-config --name old" in result.err
 
 
-def test_a_cluster_outside_eks_is_connected_once_its_secret_is_stored(site):
+def test_a_cluster_outside_eks_is_connected_once_each_function_has_a_login_of_its_own(site):
     disconnect(site)
     arguments = ("connect", "kops.example", "--kubeconfig", site.cluster.kubeconfig)
-    secret = "spotkeeper/kubeconfig/kops.example"
-
-    first = site.run(*arguments)
-    site.aws("secretsmanager").create_secret(
-        Name=secret, SecretString=site.cluster.member_kubeconfig.read_text()
+    drains, guards, admits = (
+        f"spotkeeper/{each}kubeconfig/kops.example" for each in ("", "guard-", "admit-")
     )
+    secrets = site.aws("secretsmanager")
 
-    assert first.code == 1 and f"store a kubeconfig in the secret {secret}" in first.out
+    def kubeconfig(group):
+        config = json.loads(site.cluster.kubeconfig.read_text())
+        config["users"][0]["user"] = {"token": group}
+        return json.dumps(config)
+
+    def doctor_of_admit():
+        findings = site.run("doctor", "kops.example", "-o", "json").json["findings"]
+        (found,) = (each for each in findings if "admit" in each.get("function", ""))
+        return found["level"], admits in found.get("fix", "")
+
+    by_entry = site.cluster.authenticate
+    site.monkeypatch.setattr(
+        site.cluster,
+        "authenticate",
+        lambda token: (
+            {"username": token, "groups": [token]} if token in KUBECONFIG_SECRETS else by_entry(token)
+        ),
+    )
+    for secret, group in ((drains, "spotkeeper"), (guards, "spotkeeper-guard")):
+        result = site.run(*arguments)
+        assert result.code == 1 and f"store a kubeconfig in the secret {secret}" in result.out
+        assert not site.cluster.api.find(REGISTRATION)
+        secrets.create_secret(Name=secret, SecretString=kubeconfig(group))
     assert site.run(*arguments).code == 0 and site.entries() == []
+    assert site.cluster.api.find(REGISTRATION)
+
+    assert doctor_of_admit() == ("failure", True)
+    secrets.create_secret(Name=admits, SecretString=kubeconfig("spotkeeper"))
+    assert doctor_of_admit() == ("warning", True)
+    secrets.put_secret_value(SecretId=admits, SecretString=kubeconfig("spotkeeper-admit"))
+    assert doctor_of_admit() == ("ok", False)
+
+    for function, own in {"drain": drains, "reconcile": drains, "guard": guards, "admit": admits}.items():
+        as_function = site.aws("secretsmanager", site.sandbox.stack.functions[function].role)
+        assert as_function.get_secret_value(SecretId=own)["SecretString"]
+        for other in {drains, guards, admits} - {own}:
+            with pytest.raises(ClientError, match="AccessDenied"):
+                as_function.get_secret_value(SecretId=other)
 
 
 def test_printed_manifests_apply_and_printing_changes_nothing(site):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from scripts.build_layer import ROOT
 from spotkeeper.kube.model.pods import Pod
+from spotkeeper.names import KUBECONFIG_SECRETS
 from spotkeeper_sandbox.cloud import Cloud, Timings
 from spotkeeper_sandbox.cloud.values import ACCOUNT
 from spotkeeper_sandbox.cluster.objects import budget, deployment, pod, service, template
@@ -142,7 +143,8 @@ class Story:
             "users": [{"name": "it", "user": {"token": KUBE_TOKEN}}],
         }
         for name, text in {"refused": json.dumps(refused), "garbled": f"token: [{KUBE_TOKEN}"}.items():
-            self._put_secret(self.cloud, f"spotkeeper/kubeconfig/{name}", text)
+            for secret in KUBECONFIG_SECRETS.values():
+                self._put_secret(self.cloud, secret.format(cluster=name), text)
             sandbox.add_group(name, 1, cluster=name)
 
     def _watch(self):

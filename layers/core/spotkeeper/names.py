@@ -38,10 +38,16 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 OWN_EVICTION_ANNOTATION = PREFIX + "own-eviction"
 GUARD_WEBHOOK = "guard.spotkeeper.io"
 
-# The Kubernetes group of the functions' access entries, and the secret that holds a kubeconfig.
+# The functions' Kubernetes groups, and outside EKS the secret that holds a kubeconfig for each.
 KUBERNETES_GROUP = "spotkeeper"
 GUARD_GROUP = "spotkeeper-guard"
-KUBECONFIG_SECRET = "spotkeeper/kubeconfig/{cluster}"
+ADMIT_GROUP = "spotkeeper-admit"
+KUBECONFIG_SECRETS = {
+    KUBERNETES_GROUP: "spotkeeper/kubeconfig/{cluster}",
+    GUARD_GROUP: "spotkeeper/guard-kubeconfig/{cluster}",
+    ADMIT_GROUP: "spotkeeper/admit-kubeconfig/{cluster}",
+}
+KUBECONFIG_SECRET = KUBECONFIG_SECRETS[KUBERNETES_GROUP]
 
 # The namespace of placeholder pods, and their PriorityClass.
 HEADROOM = "spotkeeper-headroom"

@@ -39,15 +39,18 @@ def shut_out(cluster: str, error: SpotkeeperError) -> Finding:
         f"if the name is wrong, correct the groups' tag {CLUSTER_TAG} or kubernetes.io/cluster/NAME; "
         f"outside EKS, store a kubeconfig in the secret {KUBECONFIG_SECRET.format(cluster=cluster)}"
     )
-    return failure("cluster", f"cannot find the cluster: {error}", fix)
+    return failure(Check.CLUSTER, f"cannot find the cluster: {error}", fix)
+
+
+def may(api: Api, permission: Permission) -> bool:
+    return bool(api.create(REVIEWS, {"spec": {"resourceAttributes": permission.dump()}})["status"]["allowed"])
 
 
 def check_rights(api: Api, cluster: str, permissions: Sequence[Permission]) -> Iterator[Finding]:
     """One review each: a list of our rules would leave out what EKS's own authorizer grants."""
     api.get("/api")  # a silent server is waited for once, not for each review
-    reviews = [{"spec": {"resourceAttributes": each.dump()}} for each in permissions]
     with ThreadPoolExecutor(ASKERS) as threads:
-        replies = zip(permissions, threads.map(partial(api.create, REVIEWS), reviews), strict=True)
-        lacking = [str(permission) for permission, reply in replies if not reply["status"]["allowed"]]
+        replies = zip(permissions, threads.map(partial(may, api), permissions), strict=True)
+        lacking = [str(permission) for permission, allowed in replies if not allowed]
     if lacking:
         yield failure(Check.RBAC, f"may not {some(lacking)}: RBAC is missing or old", connect_again(cluster))

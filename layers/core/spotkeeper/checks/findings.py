@@ -22,11 +22,13 @@ class Level(StrEnum):
 class Check(StrEnum):
     """The names of those checks that other code looks for."""
 
+    CLUSTER = "cluster"
     DRY_RUN = "dry-run"
     GUARD = "guard"
     LOGIN = "login"
     NODE_ROLE = "node-role"
     OUTAGE = "outage"
+    OWN_LOGIN = "own-login"
     RBAC = "rbac"
     SECOND_HANDLER = "second-handler"
     UNASSESSED = "unassessed"

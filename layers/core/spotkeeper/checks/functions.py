@@ -12,8 +12,6 @@ from spotkeeper.values import Json
 
 ANSWER_SECONDS = 290
 WORKERS = 8
-# admit turns this away as it would a stranger's request, having done nothing.
-KNOCK = {"pathParameters": {"cluster": "-", "secret": "-"}}
 
 _NO_ROUTE = "give the stack's SubnetIds a NAT gateway, or VPC endpoints for each service that it calls"
 REDEPLOY = "deploy the stack again; if that does not help, look for a service control policy that denies it"
@@ -30,19 +28,10 @@ def ask(aws: Aws, function: str, checklist: Checklist) -> list[Finding]:
     return [replace(finding, function=short) for finding in found]
 
 
-def ask_guard(aws: Aws, function: str | None, clusters: Sequence[str]) -> list[Finding]:
+def ask_webhook(aws: Aws, function: str | None, clusters: Sequence[str]) -> list[Finding]:
     """It has seconds to answer in, so it is asked about one cluster at a time."""
     checklists = [Checklist(clusters=(each,)) for each in clusters] or [Checklist()]
     return [finding for each in checklists for finding in ask(aws, function, each)] if function else []
-
-
-def knock(aws: Aws, function: str | None) -> list[Finding]:
-    if function:
-        try:
-            messages.run_function(aws, function, KNOCK, ANSWER_SECONDS)
-        except AwsError as error:
-            return [replace(_unanswered(function, error), function="admit")]
-    return []
 
 
 def _unanswered(function: str, error: Exception) -> Finding:

@@ -82,8 +82,8 @@ def _ask_functions(
         asked = [
             threads.submit(functions.ask, aws, environment.drain_function, access),
             threads.submit(functions.ask, aws, environment.compensate_function, launches),
-            threads.submit(functions.knock, aws, environment.admit_function),
-            threads.submit(functions.ask_guard, aws, environment.guard_function, access.clusters),
+            threads.submit(functions.ask_webhook, aws, environment.admit_function, access.clusters),
+            threads.submit(functions.ask_webhook, aws, environment.guard_function, access.clusters),
         ]
         own = Findings.load(check_clusters(context, clusters, closely.dump())).findings
     return [*(replace(each, function="reconcile") for each in own), *(f for a in asked for f in a.result())]

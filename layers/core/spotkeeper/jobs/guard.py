@@ -1,19 +1,19 @@
 """The guard function's work: an API server's call about an eviction. Whatever goes wrong, it passes."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from spotkeeper.aws.session import Aws
 from spotkeeper.capacity.context import Context
 from spotkeeper.checks import trial
-from spotkeeper.checks.access import check_rights, shut_out
-from spotkeeper.checks.findings import Checklist, Finding, Findings, Permission, fine, guarded
+from spotkeeper.checks.findings import Permission
+from spotkeeper.checks.webhooks import check_access
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.guard.model import allow, put_off, read_eviction
 from spotkeeper.guard.review import Review
 from spotkeeper.jobs import webhooks
 from spotkeeper.kube.election import LEASE
 from spotkeeper.metrics import Metric
+from spotkeeper.names import GUARD_GROUP
 from spotkeeper.nodes.clusters import Clusters, explain
 from spotkeeper.nodes.coverage import Coverage
 from spotkeeper.telemetry import log, measure
@@ -30,7 +30,7 @@ RIGHTS = (
 
 class Guard:
     def __init__(self, aws: Aws, secret_arn: str) -> None:
-        self._secret_arn, self._clusters, self._coverage = secret_arn, Clusters(aws), Coverage()
+        self._secret_arn, self._clusters, self._coverage = secret_arn, Clusters(aws, GUARD_GROUP), Coverage()
         # The clients are built as the process starts, not while a drainer waits. This opens no connection.
         aws.client("dynamodb", 2)
         aws.client("autoscaling", 1)
@@ -41,14 +41,7 @@ class Guard:
         return webhooks.answer(context.aws, self._secret_arn, event, partial(self._review, context))
 
     def check(self, event: object) -> Json:
-        """For `connect`, `doctor` and the audit, which invoke the function itself."""
-        self._clusters.forget()  # whoever asks may just have mended a cluster or its secret
-        checks = (guarded(self._look(n), partial(shut_out, n), n) for n in Checklist.load(event).clusters)
-        return Findings(findings=tuple(finding for each in checks for finding in each)).dump()
-
-    def _look(self, cluster: str) -> Iterator[Finding]:
-        lacking = [*check_rights(self._clusters.enter(cluster).within(CLUSTER_SECONDS), cluster, RIGHTS)]
-        yield from lacking or [fine("access", "can reach the cluster, log in and put evictions off")]
+        return check_access(self._clusters, RIGHTS, "put evictions off", event)
 
     def _review(self, context: Context, cluster: str, body: str | bytes) -> Json:
         eviction = read_eviction(body)

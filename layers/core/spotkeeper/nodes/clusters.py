@@ -12,7 +12,7 @@ from spotkeeper.aws.session import Aws, AwsError
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.kube.client import Api, ClusterError
 from spotkeeper.metrics import Metric
-from spotkeeper.names import CLUSTER_TAG, KUBECONFIG_SECRET
+from spotkeeper.names import CLUSTER_TAG, KUBECONFIG_SECRETS, KUBERNETES_GROUP
 from spotkeeper.telemetry import log, measure
 
 TOKEN_SECONDS = 300
@@ -24,8 +24,9 @@ class NoSuchCluster(SpotkeeperError):
 
 
 class Clusters:
-    def __init__(self, aws: Aws) -> None:
-        self._aws = aws
+    def __init__(self, aws: Aws, group: str = KUBERNETES_GROUP) -> None:
+        """`group` is the caller's in Kubernetes."""
+        self._aws, self.group = aws, group
         # By the wall clock, which goes on while Lambda has the function frozen.
         self._connected = ttl_cache(256, CONNECTION_SECONDS, time.time)(self._connect)
 
@@ -47,7 +48,7 @@ class Clusters:
 
         from spotkeeper.kube.kubeconfig import from_secret  # spares an EKS cluster the YAML parser
 
-        name = KUBECONFIG_SECRET.format(cluster=cluster)
+        name = KUBECONFIG_SECRETS[self.group].format(cluster=cluster)
         try:
             return from_secret(read_secret(self._aws, name), name)
         except AwsError as error:

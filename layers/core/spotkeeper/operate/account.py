@@ -6,19 +6,16 @@ The functions may not read these things, and need not: nothing on an interruptio
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
 
 from spotkeeper.aws import gateways
 from spotkeeper.aws.session import AwsError
 from spotkeeper.capacity.model.pool import Pool
 from spotkeeper.capacity.model.served import PARAMETER
 from spotkeeper.capacity.providers import fleet, groups, stacks
-from spotkeeper.checks.access import connect_again
 from spotkeeper.checks.findings import Check, Finding, Level, failure, fine, warning
 from spotkeeper.jobs import throttles
 from spotkeeper.names import CLUSTER_TAG, PREFIX
-from spotkeeper.operate import enrolment
-from spotkeeper.operate.stack import ADMIT_GROUP, Stack
+from spotkeeper.operate.stack import Stack
 from spotkeeper.values import Json
 
 SPOT_ROLE = "AWSServiceRoleForEC2Spot"
@@ -134,14 +131,6 @@ def check_alarms(stack: Stack) -> Iterator[Finding]:
         yield warning(
             "alarms", "nobody gets the alarms", f"set the stack's AlarmEmail, or subscribe to {topic}"
         )
-
-
-def check_admit_entry(stack: Stack, cluster: str) -> Iterator[Finding]:
-    role, entry = stack.outputs.get("AdmitRoleArn"), partial(enrolment.entry_groups, stack.aws, cluster)
-    # Outside EKS, or with the roles in aws-auth, the other functions have no entry either.
-    if role and entry(stack.outputs["DrainRoleArn"]) is not None and ADMIT_GROUP not in (entry(role) or ()):
-        message = f"admit has no access entry in the group {ADMIT_GROUP}, so pods are not placed"
-        yield failure(Check.LOGIN, message, connect_again(cluster))
 
 
 def check_launch_config(stack: Stack, pool: Pool) -> Iterator[Finding]:

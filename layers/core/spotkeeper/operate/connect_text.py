@@ -7,7 +7,7 @@ import yaml
 
 from spotkeeper.capacity.providers import groups
 from spotkeeper.checks.pools import lacks_hook
-from spotkeeper.names import KUBECONFIG_SECRET
+from spotkeeper.names import KUBECONFIG_SECRETS
 from spotkeeper.operate import enrolment, guarding, manifests
 from spotkeeper.operate.named_groups import named_groups, settings_of
 from spotkeeper.operate.stack import Stack
@@ -26,8 +26,11 @@ def printed(
     ]
     notes = ["These manifests need an access entry for each of the stack's roles:", *commands]
     if not commands:
-        secret = KUBECONFIG_SECRET.format(cluster=cluster)
-        notes = [f"EKS has no cluster {cluster!r} here, so the secret {secret!r} must hold a kubeconfig."]
+        notes = [f"EKS has no cluster {cluster!r} here, so each of these secrets must hold a kubeconfig:"]
+        notes += (
+            f"{KUBECONFIG_SECRETS[group].format(cluster=cluster)!r}, for a user in the group {group}"
+            for group in dict.fromkeys(stack.cluster_groups.values())
+        )
     for each in named_groups(aws, cluster, group_names):
         tags = ", ".join(map("=".join, enrolment.opt_in_tags(each, cluster).items()))
         how = f"and its instances with {tags}, propagated at launch"

@@ -87,7 +87,6 @@ class Diagnosis:
         self._ask_functions(clusters, managed, whole)
         self._start_guarded("Lambda's concurrency", account.check_concurrency(stack, len(_on_spot(readable))))
         for name in clusters:
-            self._start_guarded("admit's access", account.check_admit_entry(stack, name), name)
             own = [pool for pool in readable if pool.cluster == name]
             self._start("what an interruption would cost", partial(_assess, stack, name, own))
         for pool in readable:
@@ -103,10 +102,10 @@ class Diagnosis:
         self._start("the clusters", partial(_ask_reconcile, stack, access, pools, whole))
         paced = f"a launch for {count(len(pools), 'pool')} (EC2 allows two dry runs a second)"
         self._start(paced, partial(stack.ask, "compensate", launches))
-        self._start(
-            "the guard", partial(functions.ask_guard, stack.aws, stack.functions.get("guard"), clusters)
-        )
-        self._start("admit", partial(functions.knock, stack.aws, stack.functions.get("admit")))
+        ask = partial(functions.ask_webhook, stack.aws)
+        self._start("the guard", partial(ask, stack.functions.get("guard"), clusters))
+        if not releases.is_first(stack.outputs):  # whose admit answers no check
+            self._start("admit", partial(ask, stack.functions.get("admit"), clusters))
 
 
 def _stack_checks(stack: Stack) -> Iterator[tuple[str, Iterator[Finding]]]:
@@ -216,9 +215,11 @@ def _condensed(found: Iterable[Finding]) -> list[Finding]:
     for finding in found:
         alike.setdefault(replace(finding, function=""), []).append(finding.function)
     explained = {finding.pool for finding in alike if finding.check == Check.NODE_ROLE}
+    unknown = {finding.cluster for finding in alike if finding.check == Check.CLUSTER}
     kept = [
         replace(finding, function=", ".join(dict.fromkeys(filter(None, names))), denied=False)
         for finding, names in alike.items()
         if not (finding.denied and finding.pool in explained)
+        and not (finding.check == Check.OWN_LOGIN and finding.cluster in unknown)
     ]
     return sorted(kept, key=lambda f: (f.cluster or (f.pool and "~"), f.pool, -list(Level).index(f.level)))

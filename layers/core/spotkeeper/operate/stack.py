@@ -22,14 +22,13 @@ from spotkeeper.clock import Clock
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.guard.registration import guard_path
 from spotkeeper.kube import nodes
-from spotkeeper.names import GUARD_GROUP, KUBERNETES_GROUP
+from spotkeeper.names import ADMIT_GROUP, GUARD_GROUP, KUBERNETES_GROUP
 from spotkeeper.nodes import observations
 from spotkeeper.operate.login import Login
 from spotkeeper.shares.api.webhook import webhook_path
 from spotkeeper.values import Json
 
 READERS = 8
-ADMIT_GROUP = "spotkeeper-admit"
 FUNCTIONS = ("drain", "compensate", "reconcile", "admit", "guard")
 # The Kubernetes group of each function that enters clusters.
 GROUPS = {
