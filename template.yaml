@@ -653,6 +653,13 @@ Resources:
               - Effect: Allow
                 Action: sns:Publish
                 Resource: [!Ref OutcomeTopic, !Ref AlarmTopic]
+              - Sid: RemoveOurHookWhenTheStackIsDeleted
+                Effect: Allow
+                Action: autoscaling:DeleteLifecycleHook
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+                Condition:
+                  StringEqualsIgnoreCase:
+                    aws:ResourceTag/spotkeeper.io/managed: !FindInMap [Tag, Managed, Spellings]
               - Sid: TerminateOnlyWhatIsManaged
                 Effect: Allow
                 Action: [ec2:TerminateInstances, autoscaling:TerminateInstanceInAutoScalingGroup]

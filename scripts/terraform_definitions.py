@@ -23,7 +23,7 @@ def definitions() -> Json:
         "settings": sorted(TAG_SETTINGS.keys() - {"cluster"}),
         "true": list(TRUE),
         "hook": {
-            "name": enrolment.HOOK,
+            "name": names.HOOK,
             "transition": enrolment.TERMINATING,
             "seconds": enrolment.HOOK_SECONDS,
         },

@@ -1,7 +1,8 @@
 """Protection is never lost in silence."""
 
 from spotkeeper.capacity.enrolments import lapses
-from spotkeeper.operate.enrolment import HOOK, TERMINATING
+from spotkeeper.names import HOOK
+from spotkeeper.operate.enrolment import TERMINATING
 
 GROUP = {"AutoScalingGroupName": "pool"}
 

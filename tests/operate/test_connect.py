@@ -13,14 +13,18 @@ from botocore.exceptions import ClientError
 from spotkeeper.aws.session import Aws
 from spotkeeper.aws.table import Table
 from spotkeeper.capacity.store import Store
+from spotkeeper.checks import functions
+from spotkeeper.checks.findings import Checklist
 from spotkeeper.drain.api import marks, pods
 from spotkeeper.guard.registration import REGISTRATION
 from spotkeeper.jobs import uninstall
 from spotkeeper.kube.model.pods import RELEASED, Pod
 from spotkeeper.kube.model.workloads import Deployment, ReplicaSet
-from spotkeeper.names import KUBECONFIG_SECRETS, MANAGED_TAG, NODE_POOL_LABEL
+from spotkeeper.names import HOOK, KUBECONFIG_SECRETS, MANAGED_TAG, NODE_POOL_LABEL
 from spotkeeper.nodes.spotpools import SPOTPOOLS
 from spotkeeper.operate import manifests
+from spotkeeper.operate.enrolment import TERMINATING
+from spotkeeper.shares.api.webhook import WEBHOOK
 from spotkeeper_sandbox.cloud import AwsError
 from spotkeeper_sandbox.waiting import until
 from spotkeeper_sandbox.web import PUBLIC_AUTHORITY
@@ -152,10 +156,9 @@ def test_a_cluster_outside_eks_is_connected_once_each_function_has_a_login_of_it
         config["users"][0]["user"] = {"token": group}
         return json.dumps(config)
 
-    def doctor_of_admit():
-        findings = site.run("doctor", "kops.example", "-o", "json").json["findings"]
-        (found,) = (each for each in findings if "admit" in each.get("function", ""))
-        return found["level"], admits in found.get("fix", "")
+    def check_admit():
+        (found,) = functions.ask(Aws(), site.outputs["AdmitFunction"], Checklist(clusters=("kops.example",)))
+        return found.level, admits in found.fix
 
     by_entry = site.cluster.authenticate
     site.monkeypatch.setattr(
@@ -173,11 +176,12 @@ def test_a_cluster_outside_eks_is_connected_once_each_function_has_a_login_of_it
     assert site.run(*arguments).code == 0 and site.entries() == []
     assert site.cluster.api.find(REGISTRATION)
 
-    assert doctor_of_admit() == ("failure", True)
+    assert f"store a kubeconfig in the secret {admits}" in site.run("doctor", "kops.example").out
+    assert check_admit() == ("failure", True)
     secrets.create_secret(Name=admits, SecretString=kubeconfig("spotkeeper"))
-    assert doctor_of_admit() == ("warning", True)
+    assert check_admit() == ("warning", True)
     secrets.put_secret_value(SecretId=admits, SecretString=kubeconfig("spotkeeper-admit"))
-    assert doctor_of_admit() == ("ok", False)
+    assert check_admit() == ("ok", False)
 
     for function, own in {"drain": drains, "reconcile": drains, "guard": guards, "admit": admits}.items():
         as_function = site.aws("secretsmanager", site.sandbox.stack.functions[function].role)
@@ -314,6 +318,33 @@ def test_deleting_the_stack_gives_back_a_pod_that_was_released_for_its_share(sit
 
     assert cloudformation("Delete")["Status"] == "SUCCESS"
     assert site.cluster.pods(RELEASED) == []
+
+
+def test_deleting_the_stack_removes_our_hook_and_webhooks_and_waits_for_none_that_it_cannot(
+    site, cloudformation
+):
+    def hooks(*names):
+        listed = [{"LifecycleHookName": name, "LifecycleTransition": TERMINATING} for name in names]
+        return {"LifecycleHookSpecificationList": listed}
+
+    def deny(call):
+        if (
+            call.name == "autoscaling:DeleteLifecycleHook"
+            and call.params["AutoScalingGroupName"] != site.name
+        ):
+            raise AwsError("AccessDenied", "not authorized", 403)
+
+    site.group(1, **hooks(HOOK, "upload-logs"))
+    site.group(1, "-lost", cluster="deleted", **hooks(HOOK))
+    registered = partial(map, site.cluster.api.find, (REGISTRATION, WEBHOOK))
+    assert all(registered())
+
+    with site.cloud.intercept(deny):
+        assert cloudformation("Delete")["Status"] == "SUCCESS"
+
+    assert site.hooks() == ["upload-logs"] and not any(registered())
+    logged = {line.fields["reason"].partition(",")[0] for line in site.sandbox.logs.lines("left_behind")}
+    assert logged >= {"the webhooks of deleted", f"the terminate hook of {site.name}-lost"}
 
 
 def test_creating_or_updating_the_stack_only_fits_the_throttles_and_keeps_the_resources_id(

@@ -16,6 +16,8 @@ TWIN_OF_TAG = PREFIX + "twin-of"
 MADE_BY_TAG = PREFIX + "made-by"
 SUSPENDED_TAG = PREFIX + "suspended"
 
+HOOK = "spotkeeper-drain"  # the terminate hook that `connect` gives a group
+
 # On nodes.
 CAPACITY_TYPE_LABEL = PREFIX + "capacity-type"  # always an annotation too
 # eksctl's, with its meaning: of the labels that could hold the id, cluster-autoscaler ignores only this.

@@ -19,6 +19,7 @@ from spotkeeper.drain.api import deferrals, marks, pods
 from spotkeeper.drain.model.requests import Origin
 from spotkeeper.errors import SpotkeeperError
 from spotkeeper.headroom import api as headroom
+from spotkeeper.jobs import leftovers
 from spotkeeper.jobs.throttles import fit_throttles
 from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api
@@ -70,7 +71,9 @@ def answer_cloudformation(context: Context, clusters: Clusters, request: Json) -
     left = ["the wind-down stopped on an error, which is in reconcile's log"]
     try:
         if request["RequestType"] == "Delete":
+            leftovers.unregister_webhooks(context, clusters)  # first, so that they start no new work
             left = _until_clean(context, clusters)
+            leftovers.remove_hooks(context, finished=not left)
         else:
             left = []
             fit_throttles(context)

@@ -13,13 +13,12 @@ from spotkeeper.capacity.policy.placement import spread
 from spotkeeper.capacity.providers import fleet, groups, instances
 from spotkeeper.checks.pools import lacks_hook
 from spotkeeper.errors import SpotkeeperError
-from spotkeeper.names import CLUSTER_TAG, MANAGED_TAG, POOL_TAG, PREFIX, PURCHASE_TAG, SUSPENDED_TAG
+from spotkeeper.names import CLUSTER_TAG, HOOK, MANAGED_TAG, POOL_TAG, PREFIX, PURCHASE_TAG, SUSPENDED_TAG
 from spotkeeper.operate.stack import GROUPS
 from spotkeeper.settings import Settings, is_managed, own_tags
 from spotkeeper.values import Json, Value, batches, some
 
 DRY_RUN_TAG = f"{PREFIX}dry-run"
-HOOK = "spotkeeper-drain"
 HOOK_SECONDS = 300  # renewed while a drain goes on; without spotkeeper, a termination waits this long
 TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 TAGGED_AT_ONCE = 200
@@ -144,9 +143,7 @@ def as_observed(group: Group, observed: bool) -> Group:
 
 
 def _remove_hook(aws: Aws, group: Group) -> Iterator[Edit]:
-    name = group.name
-    if any(hook.name == HOOK for hook in groups.read_hooks(aws, name)):
-        aws.call("autoscaling", "delete_lifecycle_hook", AutoScalingGroupName=name, LifecycleHookName=HOOK)
+    if groups.remove_hook(aws, group.name, HOOK):
         yield Edit(did="removed", what=f"{_title(group)}: terminate hook {HOOK}")
 
 

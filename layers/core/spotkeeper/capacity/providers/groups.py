@@ -135,6 +135,13 @@ def _member(raw: Json) -> Member:
     )
 
 
+def remove_hook(aws: Aws, name: str, hook: str) -> bool:
+    """Whether the group had it. Instances that wait on it end at once."""
+    if found := any(each.name == hook for each in read_hooks(aws, name)):
+        aws.call("autoscaling", "delete_lifecycle_hook", AutoScalingGroupName=name, LifecycleHookName=hook)
+    return found
+
+
 def read_hooks(aws: Aws, name: str) -> tuple[Hook, ...]:
     reply = aws.call("autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=name)
     return tuple(
