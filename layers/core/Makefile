@@ -1,4 +1,5 @@
 # `sam build` runs this from the repository's root, whose Makefile installs uv and Python 3.13.
+# `sam build --cached` watches only this folder, so inputs/ links to what else the layer is built from.
 include Makefile
 
 .PHONY: build-CoreLayer

@@ -25,6 +25,12 @@ def test_the_layer_has_all_that_a_function_imports_and_no_part_that_only_the_com
     assert not [module for module in shipped if module.startswith(tuple(each.__name__ for each in commands))]
 
 
+def test_a_cached_build_sees_all_that_the_layer_is_built_from():
+    """SAM takes a checksum of the files in the layer's folder, and reads through links."""
+    inputs = {ROOT / "uv.lock", ROOT / "scripts/build_layer.py", *ROOT.glob("functions/*/handler.py")}
+    assert {link.resolve() for link in (SOURCES / "inputs").iterdir()} == {each.resolve() for each in inputs}
+
+
 def outline(shape, within=()):
     """All that can be sent or received in it."""
     if shape is None or shape.name in within:
