@@ -16,10 +16,14 @@ from fnmatch import fnmatch
 import pytest
 import yaml
 
+from spotkeeper.aws.session import Aws
+from spotkeeper.aws.table import Table
+from spotkeeper.capacity.store import Store
 from spotkeeper_sandbox.cloud import Timings
 from spotkeeper_sandbox.cloud.permissions import ACTIONS
 from spotkeeper_sandbox.cloud.values import ACCOUNT
 from spotkeeper_sandbox.sandbox import Sandbox
+from spotkeeper_sandbox.waiting import until
 from tests.iac.workspace import ROOT, SAM
 from tests.manual.change_sets import ChangeSets
 from tests.operate.site import Site
@@ -147,6 +151,9 @@ def test_the_first_hour(site, shell):
 
     said = {}
     for command in commands("docs/first-hour.md"):
+        if command == "spotkeeper report":  # the guide says to wait for this
+            store = Store(Table(Aws(), site.outputs["TableName"]))
+            until(lambda store=store: not store.departures(), "the drill's node to be gone", 120)
         site.cloud.clear_calls()
         said[command] = shell(command)
         print(f"$ {command}\n{said[command]}")

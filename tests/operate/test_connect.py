@@ -257,6 +257,16 @@ def test_undo_of_one_group_leaves_the_rest_and_connecting_again_lets_it_move(sit
     assert Store(Table(Aws(), site.outputs["TableName"])).state(site.name).uninstalling_until == 0
 
 
+def test_undo_forgets_a_deleted_cluster_whose_nodes_were_all_covered(site):
+    store = Store(Table(Aws(), site.outputs["TableName"]))
+    store.cover_all_nodes("gone", True)
+
+    assert "EKS has no cluster gone" in site.run("connect", "gone", "--undo").err
+    assert "gone" in store.whole_clusters()
+    assert site.run("connect", "gone", "--undo", "--yes").code == 0
+    assert "gone" not in store.whole_clusters()
+
+
 def test_undo_deletes_spotpools_only_when_told_to(site):
     spotpool = {"apiVersion": "spotkeeper.io/v1alpha1", "kind": "SpotPool", "metadata": {"name": "mine"}}
     until(lambda: site.cluster.api.find(SPOTPOOLS))

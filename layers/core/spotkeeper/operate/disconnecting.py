@@ -15,6 +15,7 @@ from spotkeeper.kube import nodes
 from spotkeeper.kube.client import Api, Patch
 from spotkeeper.names import LEADER_LEASE, PREFIX, STANDBY_LEASE, TWIN_OF_TAG, TWIN_TAG
 from spotkeeper.nodes import inventory, spotpools
+from spotkeeper.nodes.clusters import NoSuchCluster
 from spotkeeper.operate import aftermath, enrolment, guarding, manifests, twins
 from spotkeeper.operate.enrolment import Confirm, Edit
 from spotkeeper.operate.login import Login
@@ -44,7 +45,17 @@ class Disconnection:
         what the user should know first, and raises to call it off.
         """
         stack = self._stack_unless_deleted(stack_name, confirm)
-        api = self._login.enter(self._cluster)
+        try:
+            api = self._login.enter(self._cluster)
+        except SpotkeeperError as error:
+            gone = isinstance(error.__cause__, NoSuchCluster) and not self._group_names
+            covered = gone and stack and self._cluster in stack.store.whole_clusters()
+            if not (
+                stack and covered and confirm(f"EKS has no cluster {self._cluster}. Has it been deleted?")
+            ):
+                raise
+            yield from guarding.cover_all_nodes(stack, self._cluster, False)
+            return
         chosen = list(
             named_groups(self._aws, self._cluster, self._group_names)
             if self._group_names
