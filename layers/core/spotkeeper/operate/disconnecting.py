@@ -45,17 +45,29 @@ class Disconnection:
         what the user should know first, and raises to call it off.
         """
         stack = self._stack_unless_deleted(stack_name, confirm)
-        try:
-            api = self._login.enter(self._cluster)
-        except SpotkeeperError as error:
-            gone = isinstance(error.__cause__, NoSuchCluster) and not self._group_names
-            covered = gone and stack and self._cluster in stack.store.whole_clusters()
-            if not (
-                stack and covered and confirm(f"EKS has no cluster {self._cluster}. Has it been deleted?")
-            ):
-                raise
+        if stack and self._is_covered_but_deleted(stack, confirm):
             yield from guarding.cover_all_nodes(stack, self._cluster, False)
-            return
+        else:
+            yield from self._take_back(stack, confirm, waiting, agree)
+
+    def _is_covered_but_deleted(self, stack: Stack, confirm: Confirm) -> bool:
+        if self._group_names or self._cluster not in stack.store.whole_clusters():
+            return False
+        try:
+            self._login.enter(self._cluster)
+        except SpotkeeperError as error:
+            question = f"EKS has no cluster {self._cluster}. Has it been deleted?"
+            return isinstance(error.__cause__, NoSuchCluster) and confirm(question)
+        return False
+
+    def _take_back(
+        self,
+        stack: Stack | None,
+        confirm: Confirm,
+        waiting: Callable[[str], None],
+        agree: Callable[[list[str]], None],
+    ) -> Iterator[Edit]:
+        api = self._login.enter(self._cluster)
         chosen = list(
             named_groups(self._aws, self._cluster, self._group_names)
             if self._group_names
