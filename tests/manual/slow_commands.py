@@ -16,9 +16,7 @@ from fnmatch import fnmatch
 import pytest
 import yaml
 
-from spotkeeper.aws.session import Aws
-from spotkeeper.aws.table import Table
-from spotkeeper.capacity.store import Store
+from spotkeeper.capacity.store import DEPARTURE
 from spotkeeper_sandbox.cloud import Timings
 from spotkeeper_sandbox.cloud.permissions import ACTIONS
 from spotkeeper_sandbox.cloud.values import ACCOUNT
@@ -146,14 +144,18 @@ def test_the_readme(site, shell):
     assert sum(each.stat().st_size for each in installed) < 100e6
 
 
+def departing(site):
+    items = site.aws("dynamodb").scan(TableName=site.outputs["TableName"])["Items"]
+    return [each for each in items if each["pk"]["S"] == DEPARTURE]
+
+
 def test_the_first_hour(site, shell):
     cloudformation = ChangeSets(site.cloud)
 
     said = {}
     for command in commands("docs/first-hour.md"):
         if command == "spotkeeper report":  # the guide says to wait for this
-            store = Store(Table(Aws(), site.outputs["TableName"]))
-            until(lambda store=store: not store.departures(), "the drill's node to be gone", 120)
+            until(lambda: not departing(site), "the drill's node to be gone", 120)
         site.cloud.clear_calls()
         said[command] = shell(command)
         print(f"$ {command}\n{said[command]}")
